@@ -1,0 +1,1 @@
+"""Generators of C kernels, specialised to their shapes."""

@@ -1,0 +1,1 @@
+"""A builder of C loops and vector values, and the instruction sets."""

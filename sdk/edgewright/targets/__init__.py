@@ -1,0 +1,1 @@
+"""Boards, and what each runtime accepts."""
