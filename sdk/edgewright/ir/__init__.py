@@ -1,7 +1,18 @@
 """The graph, its operators, their NumPy meaning, and the pattern rewriter."""
 
 # Importing a module of operators registers them.
-from edgewright.ir import activations, elementwise, linear, movement, reductions
+from edgewright.ir import (
+    activations,
+    attention,
+    conv_transpose,
+    elementwise,
+    linear,
+    movement,
+    norms,
+    recurrent,
+    reductions,
+    resize,
+)
 from edgewright.ir.evaluator import evaluate
 from edgewright.ir.graph import Array, Graph, Node, Quant, Shape, Value, constant, placeholder
 
@@ -13,11 +24,16 @@ __all__ = [
     "Shape",
     "Value",
     "activations",
+    "attention",
     "constant",
+    "conv_transpose",
     "elementwise",
     "evaluate",
     "linear",
     "movement",
+    "norms",
     "placeholder",
+    "recurrent",
     "reductions",
+    "resize",
 ]
