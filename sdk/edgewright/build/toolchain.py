@@ -1,0 +1,149 @@
+"""Compiles C for a board, with a toolchain from toolchains/*.toml or from the user's own file."""
+
+import importlib.util
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from edgewright.build.cache import cached, digest
+from edgewright.errors import EdgeError, InputError
+from edgewright.files import StrPath, read_toml, suggest
+from edgewright.resources import resource
+from edgewright.targets.boards import Board
+
+Kind = Literal["program", "shared", "static"]
+
+# Contraction is off because integer models must give the same bits on every board.
+C_FLAGS = ("-O2", "-ffp-contract=off", "-fno-math-errno", "-fPIC", "-g0")
+# A Pi 5's pages are 16 KiB, and some Arm kernels' 64 KiB.
+_LINUX_LINK = ("-s", "-Wl,-z,max-page-size=65536", "-lm", "-lpthread", "-ldl")
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """The commands for one board."""
+
+    name: str
+    cc: tuple[str, ...]
+    ar: tuple[str, ...]
+    link: tuple[str, ...]
+    stamp: str  # changes when the compiler does
+
+
+def toolchain_names() -> list[str]:
+    return sorted(path.stem for path in resource("toolchains").glob("*.toml"))
+
+
+def find_toolchain(board: Board, toolchain: Toolchain | StrPath = "zig") -> Toolchain:
+    """By name, or by the path of the user's own TOML file."""
+    if isinstance(toolchain, Toolchain):
+        return toolchain
+    name = os.fspath(toolchain)
+    if not name.endswith(".toml") and name not in toolchain_names():
+        raise InputError(f"There is no toolchain {name!r}. {suggest(name, toolchain_names())}")
+    path = Path(name) if name.endswith(".toml") else resource(f"toolchains/{name}.toml")
+    table = read_toml(path, dict.fromkeys(["cc", "ar", "link", "sysroot", "install"], str), required=["cc"])
+    words = {**board.compile, "zig": shlex.quote(_zig())}
+
+    def command(template: str) -> tuple[str, ...]:
+        if missing := set(re.findall(r"\{(\w+)\}", template)) - set(words):
+            raise InputError(f"Toolchain {path.stem} needs {min(missing)!r} in [compile] of {board.name}.")
+        return tuple(shlex.split(re.sub(r"\{(\w+)\}", lambda found: words[found[1]], template)))
+
+    cc = command(table["cc"])
+    if "sysroot" in table:
+        sysroot = (path.parent / Path(table["sysroot"]).expanduser()).resolve()
+        if not sysroot.is_dir():
+            raise InputError(f"The sysroot {sysroot} of {path} is not a folder.")
+        cc += (f"--sysroot={sysroot}",)
+    program = shutil.which(cc[0]) if cc else None
+    if program is None:
+        advice = f"Install it: {table['install']}" if "install" in table else f"Check `cc` in {path}."
+        raise InputError(f"The compiler of toolchain {path.stem}, {' '.join(cc[:1])}, is missing. {advice}")
+    link = (*(_LINUX_LINK if board.os == "linux" else ()), *command(table.get("link", "")))
+    status = Path(program).stat()
+    cc = (str(Path(program).absolute()), *cc[1:])
+    return Toolchain(
+        path.stem, cc, command(table.get("ar", "{zig} ar")), link, f"{status.st_size} {status.st_mtime}"
+    )
+
+
+def _zig() -> str:
+    spec = importlib.util.find_spec("ziglang")
+    return str(Path(spec.origin).with_name("zig")) if spec and spec.origin else "zig"
+
+
+def compile_c(
+    sources: Mapping[str, str | Path],
+    board: Board,
+    kind: Kind,
+    flags: Sequence[str] = (),
+    toolchain: Toolchain | StrPath = "zig",
+) -> Path:
+    """The built file, in the cache. `sources` maps file names (*.c and *.h) to their text or their path.
+
+    The headers in runners/ can be included too. `flags` go to the compiler and to the linker.
+    """
+    tools = find_toolchain(board, toolchain)
+    texts = {name: text if isinstance(text, str) else text.read_text() for name, text in sources.items()}
+    shared_headers = {path.name: path.read_text() for path in sorted(resource("runners").glob("*.h"))}
+    own_headers = {name: text for name, text in texts.items() if not name.endswith(".c")}
+    units = [name for name in texts if name.endswith(".c")]
+    cc = [*tools.cc, *C_FLAGS, *flags]
+
+    def compile_unit(name: str) -> Path:
+        # Only the headers that it includes are in its key, so one pool.o serves every model.
+        files = _included({name: texts[name]}, shared_headers | own_headers)
+        key = digest(tools, cc, files)
+        return (
+            cached("objects", key, lambda out: _run([*cc, "-c", name, "-o", out / "unit.o"], files))
+            / "unit.o"
+        )
+
+    def link(out: Path) -> None:
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            objects = dict(zip(units, pool.map(compile_unit, units), strict=True))
+        named = {f"{name.removesuffix('.c')}.o": path.read_bytes() for name, path in objects.items()}
+        if kind == "static":
+            _run([*tools.ar, "rcsD", out / "built", *named], named)
+        else:
+            _run(
+                [*cc, *(["-shared"] if kind == "shared" else []), *named, "-o", out / "built", *tools.link],
+                named,
+            )
+
+    return cached("linked", digest(tools, cc, kind, shared_headers, *texts.items()), link) / "built"
+
+
+def _included(files: dict[str, str], headers: Mapping[str, str]) -> dict[str, str]:
+    pending = list(files.values())
+    while pending:
+        for name in re.findall(r'#\s*include\s*"([^"]+)"', pending.pop()):
+            if name in headers and name not in files:
+                files[name] = headers[name]
+                pending.append(headers[name])
+    return files
+
+
+def _run(command: Sequence[str | Path], files: Mapping[str, str | bytes]) -> None:
+    """Runs a tool in an empty folder that holds `files`."""
+    with tempfile.TemporaryDirectory(prefix="edge-cc-") as folder:
+        for name, content in files.items():
+            Path(folder, name).write_bytes(content.encode() if isinstance(content, str) else content)
+        # Otherwise zig keeps a second copy of every object, for ever.
+        environment = os.environ | {"ZIG_LOCAL_CACHE_DIR": f"{folder}/.zig"}
+        try:
+            done = subprocess.run(command, cwd=folder, env=environment, capture_output=True)
+        except OSError as error:
+            raise EdgeError(f"Cannot run {command[0]}: {error.strerror}.") from None
+    if done.returncode:
+        complaint = "\n".join(done.stderr.decode(errors="replace").splitlines()[:20])
+        raise EdgeError(f"{Path(command[0]).name} failed on {', '.join(files)}:\n{complaint}")

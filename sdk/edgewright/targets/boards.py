@@ -1,0 +1,215 @@
+"""The boards in boards/*.toml, this host as a board, and which board a probed machine is."""
+
+import os
+import platform
+import re
+import subprocess
+import sys
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+from edgewright.errors import InputError
+from edgewright.files import Kinds, StrPath, check_table, read_toml, suggest
+from edgewright.resources import resource
+from edgewright.targets.cpu import Cpu
+
+OLDEST_GLIBC = (2, 28)
+
+_KEYS: Kinds = {
+    **dict.fromkeys(["title", "arch", "isa", "os"], str),
+    **dict.fromkeys(["cores", "l1_kib", "l2_kib", "memory_mib"], int),
+    **dict.fromkeys(["features", "models", "cpu_parts"], list),
+    **dict.fromkeys(["compile", "emulator", "peak"], dict),
+    "generic": bool,
+}
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What probing a device finds."""
+
+    arch: str  # of its programs, not its kernel: aarch64, x86_64, armhf...
+    features: frozenset[str]  # as /proc/cpuinfo names them
+    cores: int = 1
+    memory_bytes: int = 0  # 0 if unknown
+    libc: str = "glibc"
+    libc_version: tuple[int, ...] = ()  # empty if unknown
+    model: str = ""  # from the device tree
+    cpu_parts: frozenset[str] = frozenset()  # such as "0xd0b"
+    os: str = "linux"
+
+
+@dataclass(frozen=True)
+class Emulator:
+    program: str
+    cpu: str
+
+
+@dataclass(frozen=True)
+class Peak:
+    """The roofline: billions of multiply-adds a second on one core, and of bytes a second from memory."""
+
+    fp32_gmacs: float
+    int8_gmacs: float
+    memory_gbps: float
+
+
+@dataclass(frozen=True)
+class Board:
+    name: str
+    arch: str
+    isa: str
+    compile: Mapping[str, str] = field(hash=False)  # the words that a toolchain's commands take
+    title: str = ""
+    os: str = "linux"
+    cores: int = 1
+    features: tuple[str, ...] = ()  # what code built for it needs
+    l1_kib: int = 32
+    l2_kib: int = 512
+    memory_mib: int = 0  # of the smallest version sold; 0 if unknown
+    generic: bool = False
+    models: tuple[str, ...] = ()  # parts of the device tree's model name
+    cpu_parts: tuple[str, ...] = ()
+    emulator: Emulator | None = None
+    peak: Peak | None = None
+
+    @property
+    def cpu(self) -> Cpu:
+        return Cpu(self.isa, self.l1_kib << 10, self.l2_kib << 10)
+
+
+def read_board(path: Path) -> Board:
+    table = read_toml(path, _KEYS, required=["arch", "isa", "compile"])
+    for key, part, kind in (("emulator", Emulator, str), ("peak", Peak, float)):
+        if key in table:
+            kinds = dict.fromkeys(part.__annotations__, kind)
+            check_table(table[key], kinds, f"[{key}] of {path}", required=kinds)
+            table[key] = part(**table[key])
+    lists = {key: tuple(value) for key, value in table.items() if isinstance(value, list)}
+    return Board(path.stem, **table | lists)
+
+
+@cache
+def known_boards() -> Mapping[str, Board]:
+    paths = sorted(resource("boards").glob("*.toml"), key=lambda path: path.stem)
+    return {path.stem: read_board(path) for path in paths}
+
+
+def find_board(board: Board | StrPath) -> Board:
+    """By name, or by the path of the user's own TOML file."""
+    if isinstance(board, Board):
+        return board
+    name = os.fspath(board)
+    if name == "host":
+        return host_board()
+    if name.endswith(".toml"):
+        return read_board(Path(name))
+    if name not in known_boards():
+        raise InputError(f"There is no board {name!r}. {suggest(name, ['host', *known_boards()])}")
+    return known_boards()[name]
+
+
+def board_for(machine: Machine) -> Board:
+    """The board that the machine is, or else the fastest one whose code it can run."""
+    fitting = [b for b in known_boards().values() if not misfit(machine, b.arch, b.features, b.os)]
+    named = [board for board in fitting if any(model in machine.model for model in board.models)]
+    alike = [board for board in fitting if machine.cpu_parts.intersection(board.cpu_parts)]
+    generic = [board for board in fitting if board.generic]
+    if candidates := named or alike or generic:
+        return max(candidates, key=lambda board: len(board.features))
+    reason = misfit(machine, machine.arch, ()) or f"no board has {machine.arch} programs"
+    advice = "Install a 64-bit Linux with glibc on it, or describe it in a board file of your own."
+    raise InputError(f"No known board fits this device: {reason}. {advice}")
+
+
+def misfit(machine: Machine, arch: str, features: Collection[str], system: str = "linux") -> str | None:
+    """Why the machine cannot run code with these needs."""
+    if machine.os != system:
+        return f"it runs {machine.os}, not {system}"
+    if machine.arch != arch:
+        narrow = " (a 32-bit system)" if "64" not in machine.arch else ""
+        return f"it runs {machine.arch} programs{narrow}, not {arch}"
+    if missing := sorted(set(features) - machine.features):
+        return f"its CPU lacks {', '.join(missing)}"
+    if system == "linux" and machine.libc != "glibc":
+        return f"its C library is {machine.libc}, not glibc"
+    if system == "linux" and machine.libc_version and machine.libc_version < OLDEST_GLIBC:
+        return f"its glibc {'.'.join(map(str, machine.libc_version))} is older than 2.28"
+    return None
+
+
+def require_fit(
+    machine: Machine,
+    device: str,
+    board: str,
+    arch: str,
+    features: Collection[str],
+    system: str = "linux",
+    memory_bytes: int = 0,
+) -> None:
+    """Refuses code that was built for `board` if the machine cannot run it, and names the right board."""
+    if reason := misfit(machine, arch, features, system):
+        try:
+            advice = f"Use --board {board_for(machine).name}."
+        except InputError as error:
+            advice = str(error)
+        raise InputError(f"{device} cannot run code for board {board}: {reason}. {advice}")
+    if 0 < machine.memory_bytes < memory_bytes:
+        raise InputError(
+            f"The model needs {memory_bytes >> 20} MiB, but {device} has {machine.memory_bytes >> 20} MiB. "
+            "Try --precision int8, or smaller inputs."
+        )
+
+
+@cache
+def host_machine() -> Machine:
+    arch = platform.machine().replace("arm64", "aarch64")
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if sys.platform == "darwin":
+        return Machine(arch, _mac_features(arch), os.cpu_count() or 1, memory, os="macos")
+    info = Path("/proc/cpuinfo").read_text()
+    flags = re.search(r"^(?:flags|Features)\s*:(.*)", info, re.MULTILINE)
+    tree = Path("/proc/device-tree/model")
+    libc, version = platform.libc_ver()
+    return Machine(
+        arch if sys.maxsize > 1 << 32 else {"aarch64": "armhf", "x86_64": "i686"}.get(arch, arch),
+        frozenset(flags[1].split() if flags else ()),
+        len(os.sched_getaffinity(0)),
+        memory,
+        libc or "musl",
+        tuple(map(int, re.findall(r"\d+", version))),
+        tree.read_text().rstrip("\0") if tree.exists() else "",
+        frozenset(re.findall(r"^CPU part\s*:\s*(\S+)", info, re.MULTILINE)),
+    )
+
+
+def _mac_features(arch: str) -> frozenset[str]:
+    if arch == "aarch64":  # every Apple core has them
+        return frozenset(known_boards()["aarch64-dotprod"].features)
+    command = ["sysctl", "-n", "machdep.cpu.features", "machdep.cpu.leaf7_features"]
+    return frozenset(subprocess.run(command, capture_output=True, text=True).stdout.lower().split())
+
+
+@cache
+def host_board() -> Board:
+    machine = host_machine()
+    like = board_for(replace(machine, os="linux"))
+    board = replace(like, name="host", title=f"This machine (as {like.name})", cores=machine.cores)
+    if machine.os == "macos":
+        words = {**like.compile, "zig_target": f"{machine.arch}-macos", "gcc_prefix": ""}
+        return replace(board, os="macos", compile=words, emulator=None)
+    caches = _cache_kib() if like.generic else {}
+    l1, l2 = caches.get("1", like.l1_kib), caches.get("2", like.l2_kib)
+    return replace(board, memory_mib=machine.memory_bytes >> 20, l1_kib=l1, l2_kib=l2)
+
+
+def _cache_kib() -> dict[str, int]:
+    """The data caches, by level."""
+    sizes = {}
+    for index in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
+        level, kind = (index.with_name(name).read_text().strip() for name in ("level", "type"))
+        if kind != "Instruction":
+            sizes[level] = int(index.read_text().strip().removesuffix("K"))
+    return sizes
