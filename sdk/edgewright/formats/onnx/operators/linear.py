@@ -1,0 +1,134 @@
+"""Matrix products, convolution and pooling."""
+
+from collections.abc import Sequence
+
+from edgewright.formats.onnx.registry import onnx_op
+from edgewright.ir import linear
+from edgewright.ir import movement as m
+from edgewright.ir.elementwise import add, mul
+from edgewright.ir.graph import Shape, Value
+from edgewright.ir.linear import Window
+from edgewright.ir.operator import require
+from edgewright.ir.reductions import mean, reduce
+
+
+@onnx_op("MatMul")
+def matmul(a: Value, b: Value) -> Value:
+    left = m.reshape(a, (1, a.size)) if a.rank == 1 else a
+    right = m.reshape(b, (b.size, 1)) if b.rank == 1 else b
+    product = linear.matmul(left, right)
+    return m.reshape(product, product.shape[:-2] + a.shape[-2:-1] + (b.shape[-1:] if b.rank > 1 else ()))
+
+
+@onnx_op("Gemm")
+def gemm(
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    a = m.transpose(a, (1, 0)) if transA else a
+    b = m.transpose(b, (1, 0)) if transB else b
+    c = None if c is None or beta == 0 else c if beta == 1 else mul(c, beta)
+    if alpha == 1 and c and c.shape in (b.shape[-1:], (1, b.shape[-1])):
+        return linear.matmul(a, b, m.reshape(c, b.shape[-1:]))
+    product = linear.matmul(a, b) if alpha == 1 else mul(linear.matmul(a, b), alpha)
+    return add(product, c) if c else product
+
+
+def window_of(
+    space: Shape,
+    taps: Sequence[int],
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    auto_pad: str = "NOTSET",
+) -> Window:
+    """ONNX's attributes as a Window over an image of this size."""
+    window = Window.of(taps, strides, dilations)
+    require(auto_pad in ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), f"bad auto_pad {auto_pad!r}")
+    pairs = list(zip(pads[: len(taps)], pads[len(taps) :], strict=True)) if auto_pad != "VALID" else []
+    if auto_pad.startswith("SAME"):
+        axes = zip(space, window.strides, window.spans, strict=True)
+        totals = [max((size - 1) // stride * stride + span - size, 0) for size, stride, span in axes]
+        pairs = [(total // 2, total - total // 2) for total in totals]
+        pairs = pairs if auto_pad == "SAME_UPPER" else [(more, less) for less, more in pairs]
+    return Window.of(taps, strides, dilations, pairs)
+
+
+@onnx_op("Conv")
+def conv(
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
+    window = window_of(x.shape[2:], kernel_shape or w.shape[2:], strides, dilations, pads, auto_pad)
+    return linear.conv(x, w, bias, window, group)
+
+
+def rounded_up(window: Window, space: Shape) -> Window:
+    """`ceil_mode`: pads the end for one more window, unless that would start beyond the image."""
+    pads = []
+    for size, (before, after), span, stride in zip(
+        space, window.pads, window.spans, window.strides, strict=True
+    ):
+        last = -((span - size - before - after) // stride)
+        if last * stride >= size + before:
+            last -= 1
+        pads.append((before, max(last * stride + span - size - before, 0)))
+    return Window.of(window.taps, window.strides, window.dilations, pads)
+
+
+@onnx_op("MaxPool")
+def max_pool(
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    storage_order: int = 0,
+    strides: Sequence[int] = (),
+) -> Value:
+    window = window_of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    return linear.pool(x, "max", rounded_up(window, x.shape[2:]) if ceil_mode else window)
+
+
+@onnx_op("AveragePool")
+def average_pool(
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
+    given = window_of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    window = rounded_up(given, x.shape[2:]) if ceil_mode else given
+    counted = tuple((a, min(b, most)) for (a, b), (_, most) in zip(given.pads, window.pads, strict=True))
+    return linear.average_pool(x, window, counted if count_include_pad else ())
+
+
+@onnx_op("GlobalAveragePool")
+def global_average_pool(x: Value) -> Value:
+    return mean(x, range(2, x.rank))
+
+
+@onnx_op("GlobalMaxPool")
+def global_max_pool(x: Value) -> Value:
+    return reduce(x, "max", range(2, x.rank))

@@ -1,0 +1,151 @@
+"""Constants, shapes, and operators that rearrange a tensor."""
+
+import math
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from edgewright.formats.onnx.registry import integers, number, onnx_op, supported
+from edgewright.ir import movement as m
+from edgewright.ir.elementwise import broadcast
+from edgewright.ir.graph import Array, Value, constant
+from edgewright.ir.operator import require
+
+Integers = Value | list[int] | None  # an attribute in old opsets, and an input in new ones
+
+
+@onnx_op("Constant")
+def constant_(
+    *,
+    value: Array | None = None,
+    sparse_value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: list[float] | None = None,
+    value_int: int | None = None,
+    value_ints: list[int] | None = None,
+) -> Value:
+    forms = [(value, None), (sparse_value, None), (value_float, "f4"), (value_floats, "f4")]
+    forms += [(value_int, "i8"), (value_ints, "i8")]
+    (result,) = (constant(data, dtype) for data, dtype in forms if data is not None)
+    return result
+
+
+@onnx_op("ConstantOfShape")
+def constant_of_shape(shape: Value, *, value: Array | None = None) -> Value:
+    fill = np.float32(0) if value is None else value.reshape(())
+    return m.expand(constant(fill), integers(shape, "shape"))
+
+
+@onnx_op("Identity")
+def identity(x: Any = None) -> list[Any]:
+    return [x]
+
+
+@onnx_op("Shape")
+def shape_(x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    return constant(x.shape[start:end], np.int64)
+
+
+@onnx_op("Size")
+def size_(x: Value) -> Value:
+    return constant(x.size, np.int64)
+
+
+@onnx_op("Reshape")
+def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    sizes = integers(shape, "shape")
+    return m.reshape(
+        x, [x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(sizes)]
+    )
+
+
+@onnx_op("Flatten")
+def flatten(x: Value, *, axis: int = 1) -> Value:
+    return m.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@onnx_op("Squeeze")
+def squeeze(x: Value, axes: Integers = None) -> Value:
+    dropped = {m.axis_of(x, axis) for axis in integers(axes, "axes")}
+    dropped = dropped or {axis for axis, size in enumerate(x.shape) if size == 1}
+    return m.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+@onnx_op("Unsqueeze")
+def unsqueeze(x: Value, axes: Integers) -> Value:
+    added = integers(axes, "axes")
+    rank, sizes = x.rank + len(added), iter(x.shape)
+    require(len({axis % rank for axis in added if -rank <= axis < rank}) == len(added), f"bad axes {added}")
+    return m.reshape(x, [1 if axis in added or axis - rank in added else next(sizes) for axis in range(rank)])
+
+
+@onnx_op("Transpose")
+def transpose(x: Value, *, perm: Iterable[int] | None = None) -> Value:
+    return m.transpose(x, reversed(range(x.rank)) if perm is None else perm)
+
+
+@onnx_op("Expand")
+def expand(x: Value, shape: Value) -> Value:
+    return m.expand(x, broadcast(x.shape, tuple(integers(shape, "shape"))))
+
+
+@onnx_op("Concat")
+def concat(*parts: Value, axis: int) -> Value:
+    return m.concat([part for part in parts if part.size] or parts, axis)
+
+
+@onnx_op("Slice")
+def slice_(
+    x: Value, starts: Integers, ends: Integers, axes: Integers = None, steps: Integers = None
+) -> Value:
+    firsts, lasts = integers(starts, "starts"), integers(ends, "ends")
+    strides = integers(steps, "steps") or [1] * len(firsts)
+    parts = {}
+    for axis, first, last, step in zip(
+        integers(axes, "axes") or range(len(firsts)), firsts, lasts, strides, strict=True
+    ):
+        # Going backwards from before the start, ONNX still takes element 0, where Python takes none.
+        parts[axis] = slice(max(first, -x.shape[m.axis_of(x, axis)]), last, step)
+    return m.sliced(x, parts)
+
+
+@onnx_op("Split")
+def split_(
+    x: Value, split: Integers = None, *, axis: int = 0, num_outputs: int = 0, outputs: int = 0
+) -> list[Value]:
+    total, count = x.shape[m.axis_of(x, axis)], num_outputs or outputs
+    sizes = integers(split, "split")
+    require(not sizes or sum(sizes) == total, f"cannot split {total} elements into {sizes}")
+    edges = accumulate(sizes or [-(-total // count)] * outputs, initial=0)
+    return [m.sliced(x, {axis: slice(start, stop)}) for start, stop in pairwise(edges)]
+
+
+@onnx_op("Gather")
+def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
+    return m.gather(x, indices, axis)
+
+
+@onnx_op("Pad")
+def old_pad(x: Value, *, pads: list[int], mode: str = "constant", value: float = 0) -> Value:
+    return pad(x, pads, constant(value), mode=mode)
+
+
+@onnx_op("Pad", since=11)
+def pad(
+    x: Value, pads: Integers, value: Value | None = None, axes: Integers = None, *, mode: str = "constant"
+) -> Value:
+    amounts = integers(pads, "pads")
+    padded = [m.axis_of(x, axis) for axis in integers(axes, "axes") or range(x.rank)]
+    require(len(amounts) == 2 * len(padded), f"{len(amounts)} pads for {len(padded)} axes")
+    pairs = {axis: (amounts[i], amounts[i + len(padded)]) for i, axis in enumerate(padded)}
+    x = m.sliced(x, {axis: slice(max(-a, 0), min(b, 0) or None) for axis, (a, b) in pairs.items()})
+    widths = [(max(a, 0), max(b, 0)) for a, b in (pairs.get(axis, (0, 0)) for axis in range(x.rank))]
+    if mode == "constant":
+        return m.pad(x, widths, number(value, "value") if value and value.size else 0)
+    supported(mode in ("reflect", "edge", "wrap"), f"padding mode {mode!r}")
+    for axis, width in enumerate(widths):
+        if any(width):
+            x = m.gather(x, constant(np.pad(np.arange(x.shape[axis]), width, mode)), axis)
+    return x
