@@ -1,0 +1,162 @@
+"""What each runtime can take. The circle writer, the quantizer and `edge inspect` all read this table.
+
+An operator is listed for a type only where the real runtime gives the right result, which is less than it
+accepts: tests/circle runs every entry. Types are NumPy's names, with a "q" in front if quantized.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from edgewright.errors import InputError
+
+# The circle operator that stands for each of ours on quantized tensors.
+INTEGER_OPERATORS = {
+    "add": "ADD",
+    "average_pool": "AVERAGE_POOL_2D",
+    "clip": "RELU",
+    "concat": "CONCATENATION",
+    "conv": "CONV_2D",
+    "conv_transpose": "CONV_2D",
+    "gather": "GATHER",
+    "hard_swish": "HARD_SWISH",
+    "matmul": "CONV_2D",  # with constant weights
+    "mean": "MEAN",
+    "mul": "MUL",
+    "pad": "PAD",
+    "pool": "MAX_POOL_2D",
+    "reshape": "RESHAPE",
+    "sigmoid": "LOGISTIC",
+    "slice": "SLICE",
+    "softmax": "SOFTMAX",
+    "sub": "SUB",
+    "tanh": "TANH",
+    "transpose": "TRANSPOSE",
+}
+
+# In circle and .tflite these write int8 with one scale and zero point, whatever their values.
+FIXED_OUTPUTS = {"sigmoid": (1 / 256, -128), "softmax": (1 / 256, -128), "tanh": (1 / 128, 0)}
+
+
+@dataclass(frozen=True, eq=False)
+class Runtime:
+    name: str
+    format: str  # "c", "onnx", "circle" or "tflite"
+    activations: tuple[str, ...] = ("int8", "int16")  # the writer turns int8 to uint8 where that runs better
+    weight_bits: tuple[int, ...] = (8,)
+    mixed_operators: bool = False  # whether one integer operator may read and write different types
+    operators: Mapping[str, frozenset[str]] = field(default_factory=dict)  # type -> circle operators
+    per_channel_dense: bool = False  # FULLY_CONNECTED reads a scale for each output
+    per_channel_uint8: bool = False  # so do convolutions in uint8
+    grouped_conv: bool = False
+    int16_weights: bool = False  # an int16 convolution takes int16 weights, not int8
+
+    def has(self, operator: str, kind: str) -> bool:
+        return operator in self.operators.get(kind, ())
+
+    def takes_integers(self, op: str, dtype: str = "int8") -> bool:
+        """Whether one of our operators runs on activations of this type without a trip through float."""
+        if dtype not in self.activations:
+            return False
+        if not self.operators:
+            return True
+        kinds = ("qint8", "quint8") if dtype == "int8" and self.per_channel_uint8 else (f"q{dtype}",)
+        return any(self.has(INTEGER_OPERATORS.get(op, ""), kind) for kind in kinds)
+
+
+def _table(**kinds: str) -> dict[str, frozenset[str]]:
+    """Everything reshapes. A comparison is listed under its inputs' type, and CAST under both its types."""
+    return {kind: frozenset([*names.split(), "RESHAPE"]) for kind, names in kinds.items()}
+
+
+_COMPARE = "EQUAL LESS LESS_EQUAL "
+_FLOAT = _COMPARE + (
+    "ABS ADD ARG_MAX AVERAGE_POOL_2D BATCH_MATMUL BROADCAST_TO CAST CONCATENATION CONV_2D COS "
+    "DEPTHWISE_CONV_2D DIV EXP FLOOR FULLY_CONNECTED GATHER GELU LEAKY_RELU LOG LOGISTIC MAX_POOL_2D MAXIMUM "
+    "MEAN MINIMUM MUL NEG PAD PADV2 POW REDUCE_MAX REDUCE_PROD RELU RELU6 RESIZE_BILINEAR ROUND SELECT_V2 "
+    "SIN SLICE SOFTMAX SQRT STRIDED_SLICE SUB SUM TANH TRANSPOSE "
+)
+_WHOLE = _COMPARE + "ADD CAST CONCATENATION MUL STRIDED_SLICE SUB "
+_LOGIC = "CAST LOGICAL_AND LOGICAL_NOT LOGICAL_OR "
+_EIGHT_BITS = "AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEQUANTIZE PAD QUANTIZE SOFTMAX "
+_MOST_EIGHT_BITS = (
+    _EIGHT_BITS + "ADD FULLY_CONNECTED LOGISTIC MAX_POOL_2D MEAN PADV2 SLICE SUB TANH TRANSPOSE "
+)
+_LITERT_WHOLE = (
+    _WHOLE + "BROADCAST_TO GATHER MAXIMUM MINIMUM NEG PAD PADV2 REDUCE_MAX SELECT_V2 SUM TRANSPOSE "
+)
+_LITERT_EIGHT_BITS = (
+    _MOST_EIGHT_BITS + "GATHER HARD_SWISH MUL RELU RELU6 RESIZE_NEAREST_NEIGHBOR STRIDED_SLICE "
+)
+
+LUCI = Runtime(
+    "luci",
+    "circle",
+    per_channel_uint8=True,
+    int16_weights=True,
+    operators=_table(
+        float32=_FLOAT + "HARD_SWISH INSTANCE_NORM PRELU RESIZE_NEAREST_NEIGHBOR RMS_NORM TRANSPOSE_CONV",
+        int32=_WHOLE + "DIV GATHER SELECT_V2",
+        int64=_WHOLE + "DIV SELECT_V2 TRANSPOSE",
+        int16="CAST",
+        int8="CAST",
+        uint8="CAST",
+        bool=_LOGIC + "STRIDED_SLICE",
+        quint8=_MOST_EIGHT_BITS + "RELU RELU6 RESIZE_NEAREST_NEIGHBOR STRIDED_SLICE",
+        qint8=_EIGHT_BITS + "FULLY_CONNECTED SLICE",
+        qint16="ADD AVERAGE_POOL_2D CONV_2D DEPTHWISE_CONV_2D DEQUANTIZE MAX_POOL_2D MUL QUANTIZE RELU",
+    ),
+)
+ONERT = Runtime(
+    "onert",
+    "circle",
+    activations=("int8",),
+    per_channel_uint8=True,
+    operators=_table(
+        float32=_FLOAT + "RMS_NORM",
+        int32=_WHOLE + "BROADCAST_TO GATHER MINIMUM NEG REDUCE_MAX SUM TRANSPOSE",
+        int64=_WHOLE + "NEG",
+        uint8="CAST",
+        bool=_LOGIC,
+        quint8=_MOST_EIGHT_BITS + "GATHER MUL",
+        qint8=_EIGHT_BITS + "ADD MUL SUB",
+    ),
+)
+LITERT = Runtime(
+    "litert",
+    "tflite",
+    per_channel_dense=True,
+    grouped_conv=True,
+    operators=_table(
+        float32=_FLOAT + "CEIL HARD_SWISH PRELU RESIZE_NEAREST_NEIGHBOR TRANSPOSE_CONV",
+        int32=_LITERT_WHOLE + "DIV",
+        int64=_LITERT_WHOLE,
+        int16="CAST",
+        int8="CAST",
+        uint8="CAST",
+        bool=_LOGIC + "CONCATENATION GATHER STRIDED_SLICE TRANSPOSE",
+        quint8=_LITERT_EIGHT_BITS,
+        qint8=_LITERT_EIGHT_BITS,
+        qint16="ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEQUANTIZE FULLY_CONNECTED "
+        "MAX_POOL_2D MUL PAD QUANTIZE RELU SLICE STRIDED_SLICE TRANSPOSE",
+    ),
+)
+# A .circle file for no runtime in particular keeps to what both have.
+CIRCLE = Runtime(
+    "circle",
+    "circle",
+    activations=("int8",),
+    per_channel_uint8=True,
+    operators={kind: names & LUCI.operators[kind] for kind, names in ONERT.operators.items()},
+)
+NATIVE = Runtime("native", "c", weight_bits=(8, 4), mixed_operators=True)
+ONNXRUNTIME = Runtime("onnxruntime", "onnx", weight_bits=(8, 4), mixed_operators=True)
+
+RUNTIMES = {each.name: each for each in (NATIVE, ONNXRUNTIME, LUCI, ONERT, CIRCLE, LITERT)}
+DEPLOYABLE = ("native", "onnxruntime", "luci", "onert")  # the others are only written as files
+BY_SUFFIX = {".circle": CIRCLE, ".tflite": LITERT, ".onnx": ONNXRUNTIME}
+
+
+def find_runtime(name: str) -> Runtime:
+    if name not in RUNTIMES:
+        raise InputError(f"unknown runtime {name!r}: choose from {', '.join(DEPLOYABLE)}")
+    return RUNTIMES[name]
