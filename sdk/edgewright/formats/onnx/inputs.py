@@ -116,7 +116,8 @@ def _ask_for_shapes(missing: dict[str, Dims]) -> str:
         if isinstance(dim, str)
     ]
     flags = " ".join("--shape " + shlex.quote(f"{name}={_text(dims)}") for name, dims in missing.items())
-    return f"the model leaves sizes open: {', '.join(open_dims)}. Pin them, with numbers for the names:\n  {flags}"
+    advice = "Pin them, with numbers in place of the capitals:"
+    return f"the model leaves sizes open: {', '.join(open_dims)}. {advice}\n  {flags}"
 
 
 def _text(dims: Sequence[int | str]) -> str:

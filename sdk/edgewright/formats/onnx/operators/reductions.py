@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from edgewright.formats.onnx.operators.shapes import Integers, flatten
-from edgewright.formats.onnx.registry import integers, onnx_op
+from edgewright.formats.onnx.registry import integers, onnx_op, supported
 from edgewright.ir import elementwise as e
 from edgewright.ir import movement as m
 from edgewright.ir.graph import Value
@@ -59,7 +59,9 @@ def batch_norm(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     spatial: int = 1,
+    training_mode: int = 0,
 ) -> Value:
+    supported(not training_mode, "training mode")
     factor = e.div(scale, e.sqrt(e.add(variance, epsilon)))
     shape = scale.shape + (1,) * (x.rank - 1 - scale.rank)
     return e.add(e.mul(x, m.reshape(factor, shape)), m.reshape(e.sub(bias, e.mul(centre, factor)), shape))

@@ -149,3 +149,13 @@ def pad(
         if any(width):
             x = m.gather(x, constant(np.pad(np.arange(x.shape[axis]), width, mode)), axis)
     return x
+
+
+@onnx_op("Dropout")
+def dropout(
+    x: Value, ratio: Value | float | None = None, training: Value | None = None, *, seed: int = 0
+) -> list[Value]:
+    if training and number(training, "training mode"):
+        dropped = number(ratio, "ratio") if isinstance(ratio, Value) else 0.5
+        supported(dropped == 0, "random dropout, from a model exported in training mode,")
+    return [x, m.expand(constant(True), x.shape)]
