@@ -1,1 +1,5 @@
-"""From a graph to a simpler graph."""
+"""Passes from a graph to a simpler graph that computes the same."""
+
+from edgewright.passes.pipeline import channels_last, simplify
+
+__all__ = ["channels_last", "simplify"]

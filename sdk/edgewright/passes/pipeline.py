@@ -1,0 +1,24 @@
+"""The order in which the passes run."""
+
+from edgewright.ir.graph import Graph
+from edgewright.ir.rewrite import rewrite
+from edgewright.passes import activations, arithmetic, attention, folding, layout, movement, norms, windows
+from edgewright.passes.duplicates import merge_duplicates
+
+_CANONICAL = [*arithmetic.RULES, *movement.RULES]
+_RECOGNITION = [*activations.RULES, *norms.RULES, *attention.RULES]
+
+
+def simplify(graph: Graph) -> Graph:
+    """Folds what can be folded and names what was spelled out. Layouts and integer results stay as they are."""
+    graph = merge_duplicates(rewrite(merge_duplicates(graph), _CANONICAL))
+    # Composites come first, since folding would scatter their constants into the neighbouring layers.
+    graph = rewrite(graph, [*_CANONICAL, *_RECOGNITION])
+    graph = rewrite(graph, [*_CANONICAL, *folding.RULES, *norms.TERMS, *windows.RULES])
+    return merge_duplicates(graph)
+
+
+def channels_last(graph: Graph) -> Graph:
+    """Makes every convolution and pool channels-last, and 1-D ones 2-D. Inputs and outputs keep their layout."""
+    rules = [*movement.RULES, *movement.FOR_KERNELS, *norms.TERMS, windows.as_two_dimensional]
+    return merge_duplicates(rewrite(layout.propagate(graph), rules))
