@@ -84,4 +84,8 @@ def _polynomial(value: Value, x: Value, depth: int) -> Polynomial | None:
 def is_polynomial(value: Value, x: Value, *coefficients: float) -> bool:
     """Whether value is this polynomial of x, however it is bracketed. The constant term comes first."""
     found = _polynomial(value, x, depth=6)
-    return found is not None and len(found) == len(coefficients) and all(map(near, found.coef, coefficients))
+    return (
+        found is not None
+        and len(found) == len(coefficients)
+        and all(map(near, map(float, found.coef), coefficients))
+    )

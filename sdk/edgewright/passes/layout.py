@@ -1,4 +1,4 @@
-"""Propagates the channels-last layout through a graph, in one walk.
+"""Propagates one layout of images through a graph, in one walk.
 
 Each tensor is kept in whatever order of axes its producer left it. A transpose of the source model only
 changes how that order is read, an operator that works in any order takes the one it is given, and elements
@@ -25,12 +25,8 @@ def _plain(value: Value) -> Shape:
     return tuple(range(value.rank))
 
 
-def _channels_last(value: Value) -> Shape:
-    return (0, *range(2, value.rank), 1)
-
-
-def _is_channels_first(node: Node) -> bool:
-    return node.op in IMAGE_OPERATORS and not node.attrs["channels_last"]
+def _must_turn(node: Node, channels_last: bool) -> bool:
+    return node.op in IMAGE_OPERATORS and node.attrs["channels_last"] != channels_last
 
 
 def _takes_any_order(node: Node) -> bool:
@@ -44,11 +40,11 @@ def _operands(node: Node) -> tuple[Value, ...]:
     return node.inputs[:1] if node.op == "gather" else node.inputs
 
 
-def _images(graph: Graph) -> set[Value]:
-    """The values that are on their way to an operator that wants them channels-last."""
+def _images(graph: Graph, channels_last: bool) -> set[Value]:
+    """The values that are on their way to an operator that wants their channels moved."""
     images: set[Value] = set()
     for node in reversed(graph.nodes):
-        if _is_channels_first(node):
+        if _must_turn(node, channels_last):
             images.add(node.inputs[0])
         elif _takes_any_order(node) and node.outputs[0] in images:
             images.update(value for value in _operands(node) if value.rank == node.output.rank)
@@ -99,12 +95,17 @@ def _regrouped(order: Shape, groups: Sequence[_Group], rank: int) -> Shape | Non
 
 
 class _Propagation:
-    def __init__(self, graph: Graph) -> None:
-        self.images = _images(graph)
-        self.stored: dict[
-            Value, tuple[Value, Shape]
-        ] = {}  # old: (new, order), with new = old.transpose(order)
+    def __init__(self, graph: Graph, channels_last: bool) -> None:
+        self.channels_last = channels_last
+        self.images = _images(graph, channels_last)
+        # Each old value as (new, order), where new = old.transpose(order).
+        self.stored: dict[Value, tuple[Value, Shape]] = {}
         self.copies: dict[tuple[Value, Shape], Value] = {}  # (new, axes): new.transpose(axes)
+
+    def turned(self, image: Value) -> Shape:
+        """The order that moves an image's channels to the wanted end."""
+        last = image.rank - 1
+        return (0, *range(2, last + 1), 1) if self.channels_last else (0, last, *range(1, last))
 
     def find(self, old: Value) -> tuple[Value, Shape]:
         return self.stored.get(old, (old, _plain(old)))
@@ -143,10 +144,10 @@ class _Propagation:
         self.name(new, old, order)
 
     def visit(self, node: Node) -> None:
-        if _is_channels_first(node):
-            order = _channels_last(node.output)
+        if _must_turn(node, self.channels_last):
+            order = self.turned(node.output)
             inputs = [self.get(x, order if x.rank > 1 else _plain(x)) for x in node.inputs]
-            self.rebuild(node, inputs, node.attrs | {"channels_last": True}, order)
+            self.rebuild(node, inputs, node.attrs | {"channels_last": self.channels_last}, order)
         elif node.op == "transpose" and moves_freely(node.output):
             new, have = self.find(node.inputs[0])
             self.stored[node.output] = new, tuple(map(node.attrs["axes"].index, have))
@@ -157,7 +158,7 @@ class _Propagation:
             inputs = [self.get(x, order if x in operands else _plain(x)) for x in node.inputs]
             self.rebuild(node, inputs, _attributes(node, order), order)
         else:
-            bodies = {name: propagate(body) for name, body in subgraphs(node).items()}
+            bodies = {name: propagate(body, self.channels_last) for name, body in subgraphs(node).items()}
             outputs = remake(node, [self.get(x, _plain(x)) for x in node.inputs], **bodies)
             for old, new in zip(node.outputs, outputs, strict=True):
                 self.put(old, new, _plain(old))
@@ -170,7 +171,7 @@ class _Propagation:
         """Of the orders that the operands have, the one that moves the least."""
         y = node.output
         operands = [x for x in _operands(node) if x.rank == y.rank and x.data is None]
-        wanted = _channels_last(y) if y in self.images else _plain(y)
+        wanted = self.turned(y) if y in self.images else _plain(y)
         orders = [self.find(x)[1] for x in sorted(operands, key=lambda x: -x.size)]
         if max((x.size for x in operands), default=0) < y.size:
             orders.append(wanted)
@@ -191,7 +192,7 @@ class _Propagation:
         after = _regrouped(before, groups, y.rank)
         if after is None and y in self.images:
             # Elements must move, so they go straight to where the next convolution wants them.
-            after = _channels_last(y)
+            after = self.turned(y)
             before = _regrouped(after, [group[::-1] for group in groups], x.rank) or ()
         if after is None or len(before) != x.rank:
             before, after = _plain(x), _plain(y)
@@ -202,8 +203,8 @@ class _Propagation:
             self.name(new, y, after)
 
 
-def propagate(graph: Graph) -> Graph:
-    state = _Propagation(graph)
+def propagate(graph: Graph, channels_last: bool) -> Graph:
+    state = _Propagation(graph, channels_last)
     for node in graph.nodes:
         with standing_for(*node.sources):
             state.visit(node)

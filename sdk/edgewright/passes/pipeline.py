@@ -10,7 +10,7 @@ _RECOGNITION = [*activations.RULES, *norms.RULES, *attention.RULES]
 
 
 def simplify(graph: Graph) -> Graph:
-    """Folds what can be folded and names what was spelled out. Layouts and integer results stay as they are."""
+    """Folds what can be folded and names what was spelled out. Layouts and integer results stay."""
     graph = merge_duplicates(rewrite(merge_duplicates(graph), _CANONICAL))
     # Composites come first, since folding would scatter their constants into the neighbouring layers.
     graph = rewrite(graph, [*_CANONICAL, *_RECOGNITION])
@@ -19,6 +19,11 @@ def simplify(graph: Graph) -> Graph:
 
 
 def channels_last(graph: Graph) -> Graph:
-    """Makes every convolution and pool channels-last, and 1-D ones 2-D. Inputs and outputs keep their layout."""
+    """Makes convolutions and pools channels-last, and 1-D ones 2-D. Inputs and outputs do not change."""
     rules = [*movement.RULES, *movement.FOR_KERNELS, *norms.TERMS, windows.as_two_dimensional]
-    return merge_duplicates(rewrite(layout.propagate(graph), rules))
+    return merge_duplicates(rewrite(layout.propagate(graph, channels_last=True), rules))
+
+
+def channels_first(graph: Graph) -> Graph:
+    """Makes convolutions and pools channels-first, as ONNX has them."""
+    return merge_duplicates(rewrite(layout.propagate(graph, channels_last=False), movement.RULES))
