@@ -7,23 +7,24 @@ accepts: tests/circle runs every entry. Types are NumPy's names, with a "q" in f
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from edgewright.errors import InputError
+from edgewright.errors import InputError, UnsupportedError
+from edgewright.targets.integers import IntegerRules
 
-# The circle operator that stands for each of ours on quantized tensors.
+# The circle operator that stands for each of the quantizer's.
 INTEGER_OPERATORS = {
     "add": "ADD",
     "average_pool": "AVERAGE_POOL_2D",
     "clip": "RELU",
     "concat": "CONCATENATION",
     "conv": "CONV_2D",
-    "conv_transpose": "CONV_2D",
+    "depthwise": "DEPTHWISE_CONV_2D",
     "gather": "GATHER",
     "hard_swish": "HARD_SWISH",
     "matmul": "CONV_2D",  # with constant weights
+    "max_pool": "MAX_POOL_2D",
     "mean": "MEAN",
     "mul": "MUL",
     "pad": "PAD",
-    "pool": "MAX_POOL_2D",
     "reshape": "RESHAPE",
     "sigmoid": "LOGISTIC",
     "slice": "SLICE",
@@ -41,9 +42,6 @@ FIXED_OUTPUTS = {"sigmoid": (1 / 256, -128), "softmax": (1 / 256, -128), "tanh":
 class Runtime:
     name: str
     format: str  # "c", "onnx", "circle" or "tflite"
-    activations: tuple[str, ...] = ("int8", "int16")  # the writer turns int8 to uint8 where that runs better
-    weight_bits: tuple[int, ...] = (8,)
-    mixed_operators: bool = False  # whether one integer operator may read and write different types
     operators: Mapping[str, frozenset[str]] = field(default_factory=dict)  # type -> circle operators
     per_channel_dense: bool = False  # FULLY_CONNECTED reads a scale for each output
     per_channel_uint8: bool = False  # so do convolutions in uint8
@@ -52,15 +50,6 @@ class Runtime:
 
     def has(self, operator: str, kind: str) -> bool:
         return operator in self.operators.get(kind, ())
-
-    def takes_integers(self, op: str, dtype: str = "int8") -> bool:
-        """Whether one of our operators runs on activations of this type without a trip through float."""
-        if dtype not in self.activations:
-            return False
-        if not self.operators:
-            return True
-        kinds = ("qint8", "quint8") if dtype == "int8" and self.per_channel_uint8 else (f"q{dtype}",)
-        return any(self.has(INTEGER_OPERATORS.get(op, ""), kind) for kind in kinds)
 
 
 def _table(**kinds: str) -> dict[str, frozenset[str]]:
@@ -109,7 +98,6 @@ LUCI = Runtime(
 ONERT = Runtime(
     "onert",
     "circle",
-    activations=("int8",),
     per_channel_uint8=True,
     operators=_table(
         float32=_FLOAT + "RMS_NORM",
@@ -122,7 +110,7 @@ ONERT = Runtime(
     ),
 )
 LITERT = Runtime(
-    "litert",
+    "tflite",
     "tflite",
     per_channel_dense=True,
     grouped_conv=True,
@@ -144,12 +132,11 @@ LITERT = Runtime(
 CIRCLE = Runtime(
     "circle",
     "circle",
-    activations=("int8",),
     per_channel_uint8=True,
     operators={kind: names & LUCI.operators[kind] for kind, names in ONERT.operators.items()},
 )
-NATIVE = Runtime("native", "c", weight_bits=(8, 4), mixed_operators=True)
-ONNXRUNTIME = Runtime("onnxruntime", "onnx", weight_bits=(8, 4), mixed_operators=True)
+NATIVE = Runtime("native", "c")
+ONNXRUNTIME = Runtime("onnxruntime", "onnx")
 
 RUNTIMES = {each.name: each for each in (NATIVE, ONNXRUNTIME, LUCI, ONERT, CIRCLE, LITERT)}
 DEPLOYABLE = ("native", "onnxruntime", "luci", "onert")  # the others are only written as files
@@ -160,3 +147,21 @@ def find_runtime(name: str) -> Runtime:
     if name not in RUNTIMES:
         raise InputError(f"unknown runtime {name!r}: choose from {', '.join(DEPLOYABLE)}")
     return RUNTIMES[name]
+
+
+def integer_rules(runtime: str, precision: str = "int8") -> IntegerRules | None:
+    """What the quantizer may make for a runtime; None if it takes any mix of types.
+
+    Eight bits are always int8 here. The writer moves them to uint8, exactly, where that has more kernels.
+    """
+    target = find_runtime(runtime)
+    if not target.operators:
+        return None
+    kinds = ("qint8", "quint8") if precision == "int8" else (f"q{precision}",)
+    ops = {op for op, name in INTEGER_OPERATORS.items() if any(target.has(name, kind) for kind in kinds)}
+    if not ops:
+        raise UnsupportedError(f"{runtime} has no {precision} operators. Use int8, or the native runtime.")
+    # A clip is part of the operator before it, and an average with its own scale is a convolution.
+    ops |= {"average_pool", "clip", "mean"}
+    fixed = FIXED_OUTPUTS if precision == "int8" else {}
+    return IntegerRules(activations=precision, operators=frozenset(ops), fixed=fixed)
