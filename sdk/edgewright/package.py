@@ -10,7 +10,7 @@ import tempfile
 import weakref
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -69,6 +69,8 @@ class Manifest:
     state_bytes: int = 0
     macs: int = 0
     notes: tuple[str, ...] = ()
+    checked_against: str = ""  # the runtime that the self-check's expected outputs come from
+    images: Mapping[str, Any] = field(default_factory=dict)  # how an image file becomes its input
     files: Mapping[str, File] = field(default_factory=dict)  # all but the manifest itself
     format: int = FORMAT
 
@@ -168,9 +170,14 @@ class Package:
     @staticmethod
     def load(path: StrPath) -> Package:
         """Reads a .edge file, and checks every file in it."""
+        return Package.temporary(lambda folder: _unpack(Path(path), folder))
+
+    @staticmethod
+    def temporary(fill: Callable[[Path], object]) -> Package:
+        """A package in a folder that lasts as long as the object does."""
         folder = Path(tempfile.mkdtemp(prefix="edge-package-"))
         try:
-            _unpack(Path(path), folder)
+            fill(folder)
             package = Package(folder)
         except BaseException:
             shutil.rmtree(folder)

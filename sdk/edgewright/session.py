@@ -244,7 +244,7 @@ def _tensor(spec: Spec) -> _Tensor:
 
 def _check_release(folder: Path, manifest: dict[str, Any]) -> None:
     if manifest["format"] > FORMAT:
-        raise InputError(f"{folder} has a newer format. Restart the app, so that it loads the new session.py.")
+        raise InputError(f"{folder} has a newer format. Restart the app, to load its new session.py.")
     if manifest["runtime"] != "native":
         raise InputError(f"{folder} is for the {manifest['runtime']} runtime. Build it for native.")
     built = f"{folder} was built for board {manifest['board']}"

@@ -1,0 +1,157 @@
+"""From a model to a package, to C sources or to a library."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from edgewright.api.model import Model, load
+from edgewright.build.embedding import c_name, c_sources, cmake_file
+from edgewright.build.release import SelfCheck, assemble
+from edgewright.build.runtimes import Job, find_runtime
+from edgewright.build.toolchain import compile_c, find_toolchain
+from edgewright.errors import EdgeError, InputError
+from edgewright.files import StrPath, write_file
+from edgewright.formats.images import Images
+from edgewright.measure.source import EVALUATOR, seeded_run
+from edgewright.package import Package, check_name
+from edgewright.progress import Progress, silent
+from edgewright.targets.boards import Board, find_board
+
+MAX_THREADS = 255
+Weights = Literal["embed", "file"]
+
+
+def build(
+    model: Model | StrPath,
+    board: Board | StrPath = "host",
+    runtime: str = "native",
+    threads: int | None = None,
+    *,
+    name: str | None = None,
+    toolchain: StrPath = "zig",
+    library: StrPath | None = None,
+    images: Images | None = None,
+    verify: bool = True,
+    progress: Progress | None = None,
+) -> Package:
+    """Builds the model for a board: a name from `edge boards`, or a TOML file.
+
+    `threads` is the board's cores by default. `library` is your own copy of a runtime other than native.
+    `images` is kept in the package, to turn image files into inputs. Unless `verify` is off, the model must
+    first agree with its source on seeded inputs.
+    """
+    board = find_board(board)
+    model = _as_model(model, name)
+    threads = thread_count(threads, board)
+    job = Job(model.graph, board, threads, find_toolchain(board, toolchain), progress=progress or silent)
+    job = replace(job, library=Path(library) if library else None)
+    return Package.temporary(lambda folder: fill_release(folder, model, runtime, job, images, verify))
+
+
+def _as_model(model: Model | StrPath, name: str | None) -> Model:
+    if not isinstance(model, Model):
+        return load(model, name=name)
+    return replace(model, name=check_name(name)) if name else model
+
+
+def thread_count(threads: int | None, board: Board) -> int:
+    if threads is None:
+        return min(board.cores, MAX_THREADS)
+    if not 1 <= threads <= MAX_THREADS:
+        raise InputError(f"The number of threads must be from 1 to {MAX_THREADS}, not {threads}.")
+    return threads
+
+
+def fill_release(
+    folder: Path, model: Model, runtime: str, job: Job, images: Images | None, verify: bool
+) -> None:
+    find_runtime(runtime)
+    untouched = not (model.quantization or model.pixels or model.source.fixed)
+    job = replace(job, original=model.source.path if untouched else None)
+    job.progress("Checking against the source model", 0, 0)
+    images = model.pixels.folded() if model.pixels else images
+    assemble(folder, model.name, runtime, job, _self_check(model, verify), images.to_json() if images else {})
+
+
+def _self_check(model: Model, verify: bool) -> SelfCheck:
+    inputs, outputs = seeded_run(model.graph, 2 if model.graph.states else 1)
+    # The quantizer has held its model to the source on real samples. On noise, that would show nothing.
+    if not verify or model.quantization:
+        return SelfCheck(inputs, outputs, EVALUATOR)
+    answer, comparison = model.source.judge(model.criteria, list(map(model.source_inputs, inputs)), outputs)
+    if not comparison.ok:
+        raise EdgeError(
+            f"As it was read, {model.name} differs from {answer.runtime} on seeded inputs: "
+            f"{comparison.summary}. `edge verify` names the layer. If the model is only meant for real "
+            "inputs, pass --no-verify, and check it with --data."
+        )
+    if any(node.quantized for node in model.graph.nodes):
+        return SelfCheck(inputs, outputs, EVALUATOR)  # whose bits a device must give
+    return SelfCheck(inputs, answer.outputs, answer.runtime)
+
+
+def export_c(
+    model: Model | StrPath,
+    folder: StrPath,
+    board: Board | StrPath = "host",
+    threads: int | None = None,
+    *,
+    name: str | None = None,
+    weights: Weights = "embed",
+    verify: bool = True,
+) -> list[Path]:
+    """Writes C99 sources and a CMake file, with the weights in the C or in a file to map."""
+    board = find_board(board)
+    prefix, sources, extras = _generate(_as_model(model, name), board, threads, weights, verify)
+    cmake = Path(folder, "CMakeLists.txt")
+    text = cmake_file(prefix, board, weights == "embed")
+    if cmake.is_file() and not cmake.read_bytes().startswith(text.splitlines()[0].encode()):
+        raise InputError(f"{cmake} belongs to something else. Give this model a folder of its own.")
+    return _write_all(Path(folder), {**sources, **extras, cmake.name: text})
+
+
+def export_library(
+    model: Model | StrPath,
+    path: StrPath,
+    board: Board | StrPath = "host",
+    threads: int | None = None,
+    *,
+    name: str | None = None,
+    weights: Weights = "embed",
+    toolchain: StrPath = "zig",
+    verify: bool = True,
+) -> list[Path]:
+    """Writes a static (.a) or a shared (.so) library, with its headers beside it."""
+    board, path = find_board(board), Path(path)
+    if path.suffix not in (".a", ".so", ".dylib"):
+        raise InputError(f"Cannot write a library as {path}: its name must end in .a or .so.")
+    _, sources, extras = _generate(_as_model(model, name), board, threads, weights, verify)
+    built = compile_c(sources, board, "static" if path.suffix == ".a" else "shared", toolchain=toolchain)
+    headers = {file: text for file, text in sources.items() if file.endswith(".h")}
+    return _write_all(path.parent, {path.name: built.read_bytes(), **headers, **extras})
+
+
+def _generate(
+    model: Model, board: Board, threads: int | None, weights: Weights, verify: bool
+) -> tuple[str, dict[str, str], dict[str, bytes]]:
+    from edgewright.codegen import generate
+
+    if weights not in ("embed", "file"):
+        raise InputError(f"weights must be 'embed' or 'file', not {weights!r}.")
+    if verify:
+        _self_check(model, verify)
+    prefix = c_name(model.name)
+    library = generate(model.graph, board.cpu, thread_count(threads, board), prefix)
+    extras = {f"{prefix}.weights": library.weights} if weights == "file" else {}
+    return prefix, c_sources(library, board, weights == "embed"), extras
+
+
+def _write_all(folder: Path, files: dict[str, str | bytes]) -> list[Path]:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{os.fspath(folder)} is a file. Name a folder.")
+    for name, content in files.items():
+        write_file(folder / name, content)
+    return [folder / name for name in files]

@@ -1,0 +1,203 @@
+"""Reading a model, and writing it in another format."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edgewright.build.release import describe, precision_of
+from edgewright.codegen.header import caller_tensors
+from edgewright.errors import InputError
+from edgewright.files import StrPath, suggest, write_file
+from edgewright.formats.images import Images, fold_pixels
+from edgewright.ir import Graph, evaluate
+from edgewright.measure.compare import Criteria
+from edgewright.measure.source import Arrays, Source, as_source_takes
+from edgewright.package import Tensor, check_name
+
+if TYPE_CHECKING:
+    from edgewright.quantize.report import Report
+
+HALF_SNR_DB = 30.0
+_KINDS = "Give a .onnx, .pt2, .circle or .tflite file, or file.py:factory."
+_ADVICE = {
+    ".edge": "It is a package, which is already built; this needs the model that it was built from.",
+    ".py": "Name the function that returns the module and its example inputs, as in net.py:make.",
+    **dict.fromkeys(
+        [".pt", ".pth", ".ckpt", ".safetensors", ".bin"],
+        "A checkpoint holds no graph: save the module with torch.export.save, or give file.py:factory.",
+    ),
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A model with fixed shapes, ready to build. It never changes: each step returns a new one."""
+
+    name: str
+    graph: Graph  # simplified
+    source: Source
+    quantization: Report | None = None
+    pixels: Images | None = None  # the image preparation that was folded into it
+
+    def __repr__(self) -> str:
+        return f"<Model {self.name!r}: {len(self.graph.nodes)} layers, {self.precision}>"
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return describe(caller_tensors(self.graph)[0])
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return describe(caller_tensors(self.graph)[1])
+
+    @property
+    def precision(self) -> str:
+        return precision_of(self.graph)
+
+    @property
+    def criteria(self) -> Criteria:
+        """What its outputs are held to, beside the source model's."""
+        half = HALF_SNR_DB if self.precision == "fp16" else None
+        criteria = self.quantization.criteria if self.quantization else Criteria.of(self.graph, half)
+        hidden = self.graph.states.values()
+        return replace(criteria, parts=tuple(part for part in criteria.parts if part.output not in hidden))
+
+    def with_pixels(self, images: Images) -> Model:
+        """The model with the image preparation folded in, so that it takes uint8 RGB as [N, H, W, C]."""
+        from edgewright.passes import simplify
+
+        return replace(self, graph=simplify(fold_pixels(self.graph, images)), pixels=images)
+
+    def source_inputs(self, inputs: Arrays) -> Arrays:
+        """What the source model takes in place of these."""
+        if self.pixels:
+            taken = caller_tensors(self.source.graph)[0]
+            return evaluate(fold_pixels(Graph(taken, taken), self.pixels), inputs)
+        return as_source_takes(self.source.graph, self.graph, inputs)
+
+    def save(self, path: StrPath, *, runtime: str | None = None) -> None:
+        """Writes .onnx, .circle or .tflite, by the ending. `runtime` is what will run a .circle file."""
+        ending = check_ending(path)
+        if ending == ".onnx":
+            from edgewright.formats.onnx.writer import write_onnx
+
+            write_file(path, write_onnx(self.graph).SerializeToString())
+        else:
+            from edgewright.formats.circle import write_circle
+
+            write_file(
+                path, write_circle(self.graph, "litert" if ending == ".tflite" else runtime or "circle")
+            )
+
+
+def check_ending(path: StrPath) -> str:
+    ending = Path(path).suffix.lower()
+    if ending not in (".onnx", ".circle", ".tflite"):
+        raise InputError(f"Cannot write a model as {path}: its name must end in .onnx, .circle or .tflite.")
+    return ending
+
+
+def split_factory(path: StrPath) -> tuple[Path, str]:
+    """The file, and the function that "file.py:factory" names, or "" for any other model."""
+    file, found, function = os.fspath(path).rpartition(".py:")
+    return (Path(f"{file}.py"), function) if found and "/" not in function else (Path(path), "")
+
+
+def check_model_file(path: StrPath) -> Path:
+    file, factory = split_factory(path)
+    if not file.is_file():
+        raise InputError(f"{file} {'is not a file' if file.exists() else 'does not exist'}. {_KINDS}")
+    if not factory and file.suffix.lower() not in (".onnx", ".pt2", ".circle", ".tflite"):
+        raise InputError(f"Cannot read {file} as a model. {_ADVICE.get(file.suffix.lower(), _KINDS)}")
+    return file
+
+
+def load(
+    source: Any,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    fixed: Mapping[str, ArrayLike] | None = None,
+    states: Mapping[str, str] | None = None,
+    example_inputs: Any = None,
+    example_kwargs: Mapping[str, Any] | None = None,
+    name: str | None = None,
+    trust: bool = False,
+) -> Model:
+    """Reads a .onnx, .pt2, .circle or .tflite file, "file.py:factory", a ModelProto or a torch module.
+
+    `shapes` pins open dimensions, and `fixed` turns inputs into constants. `states` maps an input to the
+    output that it takes on the next run; both then stay on the device. A torch module needs example inputs.
+    `trust` lets a .pt2 file run code of its own as it loads.
+    """
+    from edgewright.passes import simplify
+
+    file = check_model_file(source) if isinstance(source, str | os.PathLike) else None
+    if isinstance(source, Graph):
+        read = Source(source)
+    elif file and file.suffix.lower() in (".circle", ".tflite"):
+        read = _read_circle(file, shapes or {}, fixed or {})
+    else:
+        read = _read_onnx(source, file, shapes, fixed or {}, (example_inputs, example_kwargs, trust))
+    if states:
+        read = replace(read, graph=_with_states(read.graph, states))
+    return Model(check_name(name or (file.stem.lstrip(".") if file else "model")), simplify(read.graph), read)
+
+
+def _read_circle(file: Path, shapes: Mapping[str, Sequence[int]], fixed: Mapping[str, ArrayLike]) -> Source:
+    from edgewright.formats.circle import read_circle
+
+    graph = read_circle(file)
+    own = {name: value.shape for name, value in graph.inputs.items()}
+    if fixed or any(own.get(name) != tuple(shape) for name, shape in shapes.items()):
+        raise InputError(f"The inputs of {file} are set to {own}. To change them, convert its source again.")
+    return Source(graph, path=file)
+
+
+def _read_onnx(
+    source: Any,
+    file: Path | None,
+    shapes: Mapping[str, Sequence[int]] | None,
+    fixed: Mapping[str, ArrayLike],
+    torch_options: tuple[Any, Mapping[str, Any] | None, bool],
+) -> Source:
+    import onnx
+
+    from edgewright.formats.onnx.inputs import read_inputs
+    from edgewright.formats.onnx.loading import load_onnx
+    from edgewright.formats.onnx.reader import read_onnx
+    from edgewright.formats.torch import to_onnx
+
+    in_torch = None
+    if isinstance(source, onnx.ModelProto):
+        proto = source
+    elif file and file.suffix.lower() == ".onnx":
+        proto = load_onnx(file)
+    elif file or any(kind.__module__.startswith("torch") for kind in type(source).__mro__):
+        exported = to_onnx(source, *torch_options)
+        proto, in_torch = exported.onnx, exported.run
+    else:
+        raise InputError(f"A {type(source).__name__} is not a model. Give a path, a ModelProto or a module.")
+    graph = read_onnx(proto, shapes, fixed)
+    values = read_inputs(proto.graph, shapes or {}, fixed)[0]
+    return Source(graph, proto, in_torch, file, {name: np.array(values[name].array) for name in fixed})
+
+
+def _with_states(graph: Graph, states: Mapping[str, str]) -> Graph:
+    for taker, giver in states.items():
+        for role, wanted, known in (("input", taker, graph.inputs), ("output", giver, graph.outputs)):
+            if wanted not in known:
+                raise InputError(f"The model has no {role} {wanted!r} for a state. {suggest(wanted, known)}")
+        a, b = graph.inputs[taker], graph.outputs[giver]
+        if (a.shape, a.dtype, a.quant) != (b.shape, b.dtype, b.quant):
+            raise InputError(
+                f"Output {giver!r} is {b.dtype}{list(b.shape)}, so it cannot be the next value of input "
+                f"{taker!r}, which is {a.dtype}{list(a.shape)}."
+            )
+    return replace(graph, states={**graph.states, **states})

@@ -1,0 +1,128 @@
+"""A model as C sources or as a library, for an app to link."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from edgewright.codegen.library import Library
+from edgewright.resources import resource
+from edgewright.targets.boards import Board
+
+# NAME.h is on the app's include path, where it must not hide one of these.
+_TAKEN_HEADERS = """alloca assert complex cpuid ctype edge edge_model edge_pool endian errno fcntl features fenv
+    float limits locale malloc math memory pool pthread sched search signal stddef stdint stdio stdlib string
+    strings time unistd wchar"""
+
+# Where each feature's bit is: in the kernel's AT_HWCAP on Arm; and in CPUID's leaf and register on x86.
+_ARM_BITS = {"asimd": 1, "atomics": 8, "asimdhp": 10, "asimdrdm": 12, "asimddp": 20}
+_X86_BITS = {
+    (1, "c"): {"fma": 12, "movbe": 22, "f16c": 29},
+    (7, "b"): {"avx2": 5, "bmi2": 8, "avx512f": 16, "avx512dq": 17, "avx512bw": 30, "avx512vl": 31},
+    (7, "c"): {"avx512_vnni": 11},
+}
+
+
+def c_name(name: str) -> str:
+    """The prefix of a model's files and symbols."""
+    identifier = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
+    if not identifier[:1].isalpha():
+        return f"model_{identifier}".rstrip("_")
+    return f"{identifier}_model" if identifier.lower() in _TAKEN_HEADERS.split() else identifier
+
+
+def c_sources(library: Library, board: Board, embed_weights: bool) -> dict[str, str]:
+    """Everything to compile, by file name."""
+    name = library.name
+    sources = {
+        f"{name}.h": library.header + _declarations(name, board, embed_weights),
+        f"{name}.c": library.source,
+        f"{name}_cpu.c": _cpu_check(name, board),
+        **{file: resource(f"runners/{file}").read_text() for file in ("edge_model.h", "pool.h", "pool.c")},
+    }
+    if embed_weights:
+        sources[f"{name}_weights.c"] = "".join(_weights(name, library.weights))
+    return sources
+
+
+def _declarations(name: str, board: Board, embed_weights: bool) -> str:
+    weights = (
+        f"/* The first argument of {name}_run. */\nextern const uint64_t {name}_weights[];"
+        if embed_weights
+        else f"/* The weights are in {name}.weights: map that file, after checking its size. */"
+    )
+    return f"""
+#ifndef {name.upper()}_EXTRAS_H
+#define {name.upper()}_EXTRAS_H
+#include <stdint.h>
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+{weights}
+
+/* Call it once, before {name}_run. Returns NULL if this CPU can run the code, or else a message that says
+ * what it lacks. The code is for {board.arch}, with: {", ".join(board.features) or "no extensions"}. */
+const char *{name}_check_cpu(void);
+
+#ifdef __cplusplus
+}}
+#endif
+#endif
+"""
+
+
+def _weights(name: str, weights: bytes) -> Iterator[str]:
+    """As 64-bit words, which compilers read several times faster than bytes."""
+    words = np.frombuffer(weights + bytes(-len(weights) % 32), "<u8").reshape(-1, 4)
+    yield f'#include "{name}.h"\n\n'
+    yield f"__attribute__((aligned(EDGE_ALIGNMENT))) const uint64_t {name}_weights[] = {{\n"
+    for a, b, c, d in words.tolist():
+        yield f"    {a:#018x}, {b:#018x}, {c:#018x}, {d:#018x},\n"
+    yield "};\n"
+
+
+def _cpu_check(name: str, board: Board) -> str:
+    def refusal(word: str, bits: dict[str, int]) -> list[str]:
+        return [
+            f'if (!({word} >> {bit} & 1)) return "{name} was built for a CPU with {feature}, which this one lacks";'
+            for feature, bit in bits.items()
+            if feature in board.features
+        ]
+
+    include, lines = "", []
+    if board.arch == "x86_64" and board.features:
+        include, lines = "#include <cpuid.h>\n", ["unsigned a, b, c, d;"]
+        for (leaf, register), bits in _X86_BITS.items():
+            if tests := refusal(register, bits):
+                lines += [f"if (!__get_cpuid_count({leaf}, 0, &a, &b, &c, &d)) b = c = 0;", *tests]
+    elif board.arch == "aarch64" and board.os == "linux":
+        include, lines = "#include <sys/auxv.h>\n", refusal("getauxval(AT_HWCAP)", _ARM_BITS)
+    body = "".join(f"    {line}\n" for line in [*lines, "return 0;"])
+    return f'#include "{name}.h"\n{include}\nconst char *{name}_check_cpu(void) {{\n{body}}}\n'
+
+
+def cmake_file(name: str, board: Board, embed_weights: bool) -> str:
+    units = " ".join(f"{name}{part}.c" for part in ["", "_cpu", *(["_weights"] if embed_weights else [])])
+    return f"""\
+# add_subdirectory() this folder, and link to {name}. For threads, link to edge_pool too.
+cmake_minimum_required(VERSION 3.13)
+project({name} C)
+
+add_library({name} STATIC {units})
+target_include_directories({name} PUBLIC "${{CMAKE_CURRENT_SOURCE_DIR}}")
+target_link_libraries({name} PUBLIC m)
+set_target_properties({name} PROPERTIES C_STANDARD 99 POSITION_INDEPENDENT_CODE ON)
+# Without -ffp-contract=off, an integer model no longer gives the same bits on every board.
+set_source_files_properties({name}.c PROPERTIES COMPILE_FLAGS
+    "-O2 -ffp-contract=off -fno-math-errno {board.compile.get("gcc_flags", "")}")
+
+find_package(Threads)
+if(Threads_FOUND AND NOT TARGET edge_pool)
+    add_library(edge_pool STATIC pool.c)
+    target_include_directories(edge_pool PUBLIC "${{CMAKE_CURRENT_SOURCE_DIR}}")
+    target_link_libraries(edge_pool PUBLIC Threads::Threads)
+    target_compile_options(edge_pool PRIVATE -O2)
+    set_target_properties(edge_pool PROPERTIES POSITION_INDEPENDENT_CODE ON)
+endif()
+"""

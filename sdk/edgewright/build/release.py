@@ -1,0 +1,131 @@
+"""Puts a release together: a runtime's files, the runner, the self-check and the manifest."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgewright.build.runner import RUNNER_FLAGS, plan_files, runner_sources
+from edgewright.build.runtimes import Job, find_runtime
+from edgewright.build.toolchain import compile_c
+from edgewright.codegen.header import caller_tensors
+from edgewright.ir import Array, Graph, Node, Value
+from edgewright.ir.integer import sums_integers
+from edgewright.ir.linear import macs
+from edgewright.ir.operator import OPERATORS
+from edgewright.package import Manifest, Tensor, seal
+
+FLOAT_TOLERANCE = 1e-4
+HALF_TOLERANCE = 2e-2
+# Where arithmetic differs in its last bit, a rounding flips, and the layers after it spread that to the size
+# of the quantization noise itself. This catches a broken runtime; samples judge the accuracy.
+INEXACT_TOLERANCE = 0.25
+
+
+@dataclass(frozen=True)
+class SelfCheck:
+    """Seeded inputs, to be run in turn, and what must come out."""
+
+    inputs: Sequence[Mapping[str, Array]]
+    outputs: Sequence[Mapping[str, Array]]
+    reference: str
+
+
+def assemble(
+    folder: Path, name: str, runtime: str, job: Job, check: SelfCheck, images: Mapping[str, Any]
+) -> None:
+    graph, board = job.graph, job.board
+    payload = find_runtime(runtime).build(job)
+    sources = {path.name: path for path in runner_sources(runtime)}
+    runner = compile_c(sources, board, "program", RUNNER_FLAGS, job.toolchain)
+    inputs, outputs = caller_tensors(graph)
+    share = _tolerance(graph, payload.exact)
+    plan = plan_files(
+        [
+            ([given[n] for n in inputs], [np.asarray(wanted[n], value.dtype) for n, value in outputs.items()])
+            for given, wanted in zip(check.inputs, check.outputs, strict=True)
+        ],
+        [_allowed(value, [run[n] for run in check.outputs], share) for n, value in outputs.items()],
+        threads=job.threads,
+        arena_bytes=payload.arena_bytes,
+        state_bytes=payload.state_bytes,
+        steps=payload.steps,
+        options=payload.options,
+    )
+    files: dict[str, bytes | Path] = {**payload.files, **plan, "runner": runner}
+    for relative, content in files.items():
+        path = folder / relative
+        path.parent.mkdir(exist_ok=True)
+        if isinstance(content, Path):
+            shutil.copyfile(content, path)
+        else:
+            path.write_bytes(content)
+    (folder / "runner").chmod(0o755)
+    manifest = Manifest(
+        name=name,
+        runtime=runtime,
+        precision=precision_of(graph),
+        threads=job.threads,
+        board=board.name,
+        os=board.os,
+        arch=board.arch,
+        features=board.features,
+        inputs=describe(inputs),
+        outputs=describe(outputs),
+        states=describe({state: graph.inputs[state] for state in graph.states}),
+        weights_bytes=payload.weights_bytes,
+        arena_bytes=payload.arena_bytes,
+        state_bytes=payload.state_bytes,
+        macs=sum(map(macs, graph.nodes)),
+        notes=(*graph.notes, *payload.notes),
+        checked_against=check.reference,
+        images=images,
+    )
+    seal(folder, manifest)
+
+
+def describe(values: Mapping[str, Value]) -> tuple[Tensor, ...]:
+    def tensor(name: str, value: Value) -> Tensor:
+        shape = tuple(map(int, value.shape))
+        if value.quant and not value.quant.scale.ndim:
+            return Tensor(name, shape, value.dtype.name, float(value.quant.scale), int(value.quant.zero))
+        return Tensor(name, shape, value.dtype.name)
+
+    return tuple(tensor(name, value) for name, value in values.items())
+
+
+def precision_of(graph: Graph) -> str:
+    """The narrowest kind of number that the model computes with."""
+    values = [value for node in graph.nodes for value in node.inputs]
+    if bits := [value.quant.bits for value in values if value.quant]:
+        return f"int{min(bits)}"
+    return "fp16" if any(value.dtype == np.float16 for value in values) else "fp32"
+
+
+def _tolerance(graph: Graph, exact: bool) -> float:
+    """As a share of an output's largest value."""
+    rounding = [node for node in graph.nodes if node.quantized]
+    if not rounding:
+        return HALF_TOLERANCE if precision_of(graph) == "fp16" else FLOAT_TOLERANCE
+    return FLOAT_TOLERANCE if exact and all(map(_reproducible, graph.nodes)) else INEXACT_TOLERANCE
+
+
+def _reproducible(node: Node) -> bool:
+    """Whether every board gives the evaluator's bits for it."""
+    single_step = (
+        node.op in ("convert", "cast", "add", "sub", "mul", "clip") or node.attrs.get("kind") == "max"
+    )
+    return single_step or OPERATORS[node.op].kind == "movement" or sums_integers(node)
+
+
+def _allowed(value: Value, expected: Sequence[Array], share: float) -> float:
+    numbers = np.stack(expected).astype(np.float64)
+    if value.quant:
+        largest = np.abs(numbers - value.quant.spread(value.shape)[1]).max(initial=0)
+        return float(share * largest + 2) if share == INEXACT_TOLERANCE else 0.0
+    if value.dtype.kind != "f":  # an index may flip with a rounding, and then by any amount
+        return float(np.iinfo(np.int64).max) if share > FLOAT_TOLERANCE else 0.0
+    return share * (float(np.abs(numbers[np.isfinite(numbers)]).max(initial=0)) or 1e-3)

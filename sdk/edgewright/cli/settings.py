@@ -1,0 +1,222 @@
+"""What a command was asked to do: its flags, over edge.toml."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from edgewright.cli.output import ProgressBar, note
+from edgewright.errors import InputError
+from edgewright.files import Kinds, check_table, read_toml
+
+if TYPE_CHECKING:
+    from edgewright.api.device import Device
+    from edgewright.api.recipe import Recipe
+    from edgewright.package import Package
+    from edgewright.targets.boards import Board
+
+CONFIG = "edge.toml"
+# These describe the file's own model, and do not carry over to another.
+_MODEL_KEYS: Kinds = {
+    **dict.fromkeys(["model", "name", "precision", "data", "labels", "after_activate"], str),
+    **dict.fromkeys(["shapes", "fixed", "states", "images", "limits"], dict),
+    "budget": (str, float),
+    "all_integer": bool,
+}
+_KEYS: Kinds = {
+    **_MODEL_KEYS,
+    **dict.fromkeys(["board", "runtime", "toolchain", "library", "ssh_config", "remote_dir"], str),
+    "threads": int,
+    "devices": list,
+    "groups": dict,
+}
+PATH_KEYS = ("data", "labels", "library", "ssh_config")
+_LIMITS: Kinds = dict.fromkeys(["latency_ms", "memory_mb", "error", "slowdown"], float)
+
+
+@dataclass
+class Settings:
+    model: str | None = None
+    name: str | None = None
+    shapes: dict[str, Any] = field(default_factory=dict)
+    fixed: dict[str, Any] = field(default_factory=dict)
+    states: dict[str, str] = field(default_factory=dict)
+    trust: bool = False
+    precision: str | None = None
+    data: Path | None = None
+    labels: Path | None = None
+    images: dict[str, Any] = field(default_factory=dict)
+    budget: str | float | None = None
+    all_integer: bool = False
+    board: str | None = None
+    runtime: str | None = None
+    threads: int | None = None
+    toolchain: str = "zig"
+    library: Path | None = None
+    no_verify: bool = False
+    devices: list[str] = field(default_factory=list)
+    groups: dict[str, list[str]] = field(default_factory=dict)
+    ssh_config: Path | None = None
+    remote_dir: str | None = None
+    accept_new_host_key: bool = False
+    after_activate: str | None = None
+    limits: dict[str, float] = field(default_factory=dict)
+    json: bool = False
+    progress: ProgressBar = field(default_factory=ProgressBar)
+
+    @staticmethod
+    def of(flags: Mapping[str, Any], config: Path | None) -> Settings:
+        """`flags` holds only those that were given."""
+        stored = read_config(config) if config else {}
+        if "model" in flags and "model" in stored and not _same_model(flags["model"], stored["model"]):
+            if skipped := [key for key in _MODEL_KEYS if key in stored and key != "model"]:
+                note(
+                    f"{config} is about {stored['model']}, so these keys are not used: {', '.join(skipped)}."
+                )
+            stored = {key: value for key, value in stored.items() if key not in _MODEL_KEYS}
+        tables = {key: stored.get(key, {}) | value for key, value in flags.items() if isinstance(value, dict)}
+        return Settings(**{**stored, **flags, **tables})
+
+    @property
+    def model_path(self) -> str:
+        if self.model is None:
+            raise InputError(f"Name a model, or write {CONFIG} with `edge init MODEL`.")
+        return self.model
+
+    @property
+    def is_package(self) -> bool:
+        return self.model_path.lower().endswith(".edge")
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        from edgewright.api.recipe import Recipe
+        from edgewright.formats.images import Images
+
+        same = ("name", "states", "trust", "precision", "data", "labels", "budget", "all_integer", "progress")
+        return Recipe(
+            self.model_path,
+            shapes={name: parse_shape(name, shape) for name, shape in self.shapes.items()},
+            fixed={name: _fixed_value(name, value) for name, value in self.fixed.items()},
+            images=Images.from_json(self.images),
+            runtime=self.runtime or "native",
+            **{key: getattr(self, key) for key in same},
+        )
+
+    @cached_property
+    def _loaded_package(self) -> Package:
+        from edgewright.package import Package
+
+        package = Package.load(self.model_path)
+        for key in ("board", "runtime", "precision", "name"):
+            built = getattr(package.manifest, key)
+            if (asked := getattr(self, key)) and built not in (asked, Path(asked).stem):
+                raise InputError(f"{self.model} was built with {key} {built}, not {asked}. Build it again.")
+        return package
+
+    def check(self) -> None:
+        """Refuses a bad board or a missing model, before anything slow is done."""
+        from edgewright.api.model import check_model_file
+        from edgewright.targets.boards import find_board
+
+        find_board(self.board or "host")
+        if self.is_package:
+            self.package()
+        else:
+            check_model_file(self.recipe.path)
+
+    def package(self, board: Board | str | None = None) -> Package:
+        """MODEL if it is a package, or else its build for --board, or else for `board`, or for the host."""
+        if self.is_package:
+            return self._loaded_package
+        with self.progress.shown():
+            chosen = self.board or board or "host"
+            return self.recipe.build(chosen, self.threads, self.toolchain, self.library, not self.no_verify)
+
+    def named_devices(self) -> list[str]:
+        """Those that were given or configured, with each group's name replaced by its members."""
+        return list(dict.fromkeys(one for name in self.devices for one in self.groups.get(name, [name])))
+
+    def targets(self) -> list[str]:
+        """The named devices, or else this machine or the emulator."""
+        if self.devices:
+            return self.named_devices()
+        board = self.package().manifest.board if self.model and self.is_package else self.board
+        return ["local" if board in (None, "host") else "emulator"]
+
+    def connect(self, target: str) -> Device:
+        from edgewright.api.device import connect
+
+        return connect(
+            target,
+            ssh_config=self.ssh_config,
+            remote_dir=self.remote_dir,
+            accept_new_host_key=self.accept_new_host_key,
+        )
+
+    @contextmanager
+    def device_and_package(self) -> Iterator[tuple[Device, Package]]:
+        """For a command that works on one device: the first."""
+        self.check()
+        target, *others = self.targets()
+        if others:
+            note(f"Using {target}, the first of {len(others) + 1} devices. Choose another with --device.")
+        with self.connect(target) as device:
+            known = self.board or self.is_package or target in ("local", "emulator")
+            yield device, self.package(None if known else device.board())
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The file's keys, with its paths made relative to the current folder."""
+    table = read_toml(path, _KEYS)
+    check_table(table.get("limits", {}), _LIMITS, f"[limits] of {path}")
+    for key, kind in (("states", str), ("groups", list), ("shapes", (str, list))):
+        check_table(table.get(key, {}), dict.fromkeys(table.get(key, {}), kind), f"[{key}] of {path}")
+    for members in (table.get("devices", []), *table.get("groups", {}).values()):
+        if not all(isinstance(member, str) for member in members):
+            raise InputError(f"In {path}, devices must be text, not {members}.")
+    if empty := [name for name, members in table.get("groups", {}).items() if not members]:
+        raise InputError(f"In {path}, the group {empty[0]!r} has no devices.")
+
+    def beside(text: str) -> Path:
+        return path.parent / Path(text).expanduser()
+
+    for key, value in table.items():
+        if key in PATH_KEYS:
+            table[key] = beside(value)
+        elif key == "model" or (key in ("board", "toolchain") and value.endswith(".toml")):
+            table[key] = str(beside(value))
+    for name, value in table.get("fixed", {}).items():
+        if isinstance(value, str) and value.endswith(".npy"):
+            table["fixed"][name] = str(beside(value))
+    return table
+
+
+def _same_model(a: str, b: str) -> bool:
+    return Path(a).resolve() == Path(b).resolve()
+
+
+def parse_shape(name: str, shape: str | list[Any]) -> tuple[int, ...]:
+    sizes = shape.lower().replace(",", "x").split("x") if isinstance(shape, str) else list(map(str, shape))
+    if not all(size.strip().isdecimal() for size in sizes):
+        raise InputError(f"{shape!r} is no shape for {name!r}. Write it as in --shape {name}=1x3x224x224.")
+    return tuple(map(int, sizes))
+
+
+def _fixed_value(name: str, value: Any) -> Any:
+    import json
+
+    import numpy as np
+
+    try:
+        if isinstance(value, str):
+            value = np.load(value) if value.endswith(".npy") else json.loads(value)
+        array = np.asarray(value)
+        if array.dtype.kind not in "biuf":
+            raise ValueError("it holds more than numbers")
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"Cannot fix {name!r} to {value!r}: {error}. Give numbers or a .npy file.") from None
+    return array

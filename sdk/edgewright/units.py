@@ -1,0 +1,21 @@
+"""Numbers as people read them."""
+
+
+def size(count: float) -> str:
+    for unit, step in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= step:
+            return f"{count / step:.1f} {unit}"
+    return f"{count:.0f} B"
+
+
+def amount(count: float) -> str:
+    for unit, step in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if count >= step:
+            return f"{count / step:.1f} {unit}"
+    return f"{count:.0f}"
+
+
+def duration(ms: float) -> str:
+    if ms >= 999.5:
+        return f"{ms / 1000:.2f} s"
+    return f"{ms:.3g} ms" if ms >= 0.9995 else f"{ms * 1000:.3g} µs"
