@@ -1,1 +1,5 @@
 """From a graph to a C library."""
+
+from edgewright.codegen.source import generate
+
+__all__ = ["generate"]

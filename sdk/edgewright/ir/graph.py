@@ -143,6 +143,8 @@ class Graph:
     inputs: dict[str, Value]
     outputs: dict[str, Value]
     states: dict[str, str] = field(default_factory=dict)  # input -> the output that it takes on the next run
+    # An output whose size depends on the data -> the output that holds its count, and the axis.
+    counts: dict[str, tuple[str, int]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # what the user should know of how the model was read
 
     @cached_property

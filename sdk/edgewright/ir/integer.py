@@ -10,13 +10,15 @@ Rounding is to the nearest even integer, and saturates. The evaluator and the C 
 here, and no step may be contracted or reordered, so that every board gives the same bits.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from edgewright.ir.elementwise import add, cast, clip, mul, rint, saturate, sub
 from edgewright.ir.graph import Array, Node, Quant, Value, constant
 from edgewright.ir.operator import apply, apply_many, only_moves
+
+Sums = Callable[[Node, Value, Value, Array], Value]
 
 
 def sums_integers(node: Node) -> bool:
@@ -59,7 +61,13 @@ def integer_bias(node: Node) -> Array:
     return np.rint(real / scale).astype(np.int64)
 
 
-def spell_out(node: Node, stored: Sequence[Value]) -> list[Value]:
+def exact_sums(node: Node, x: Value, weights: Value, bias: Array) -> Value:
+    """The int32 sums, as float32. The weights have had their zero point taken off; `x` has not."""
+    x = _centred(x, node.inputs[0].quant)
+    return cast(apply(node.op, x, weights, constant(bias), **node.attrs), np.float32)
+
+
+def spell_out(node: Node, stored: Sequence[Value], sums: Sums = exact_sums) -> list[Value]:
     """The node's stored outputs from its `stored` inputs, none of which carries quantization."""
     if only_moves(node):
         attrs = dict(node.attrs)
@@ -67,7 +75,7 @@ def spell_out(node: Node, stored: Sequence[Value]) -> list[Value]:
             attrs["value"] = int(store(constant(attrs["value"], np.float32), node.output.quant).array)
         return apply_many(node.op, stored, attrs)
     if sums_integers(node):
-        return [_product(node, stored[0], stored[1])]
+        return [_product(node, stored[0], stored[1], sums)]
     real = [load(plain, value.quant) for plain, value in zip(stored, node.inputs, strict=True)]
     results = real if node.op == "convert" else apply_many(node.op, real, node.attrs)
     return [store(result, output.quant) for result, output in zip(results, node.outputs, strict=True)]
@@ -102,12 +110,11 @@ def _centred(stored: Value, quant: Quant | None) -> Value:
     return sub(cast(stored, np.int16), zero) if zero.any() else stored
 
 
-def _product(node: Node, x: Value, w: Value) -> Value:
-    x, w = _centred(x, node.inputs[0].quant), _centred(w, node.inputs[1].quant)
+def _product(node: Node, x: Value, w: Value, summed: Sums) -> Value:
     bias, scale = integer_bias(node), sum_scale(node)
     # A bias that could overflow the sum is added after it, as a float.
     huge = np.abs(bias) >= 1 << 30
-    sums = cast(apply(node.op, x, w, constant(np.where(huge, 0, bias), np.int32), **node.attrs), np.float32)
+    sums = summed(node, x, _centred(w, node.inputs[1].quant), np.where(huge, 0, bias).astype(np.int32))
     last = node.op == "matmul" or node.attrs["channels_last"]
     channels = (-1,) if last else (-1, *[1] * (sums.rank - 2))
     if huge.any():

@@ -10,6 +10,7 @@ import numpy as np
 
 from edgewright.errors import InputError
 from edgewright.ir.graph import Array, DType, Node, Quant, Shape, Value, constant, placeholder
+from edgewright.ir.limits import check_tensor
 
 Type = tuple[Shape, DType]
 Kind = Literal["elementwise", "movement", "other"]
@@ -96,6 +97,8 @@ def apply_many(
     operator = OPERATORS[op]
     seen = [placeholder(value.shape) if value.quant else value for value in inputs]
     types = as_list(operator.infer(*seen, **attrs))
+    for shape, dtype in types:
+        check_tensor(shape, dtype)
     quants = list(quants) or [None] * len(types)
     kept = _kept_quant(op, inputs, attrs) if operator.kind == "movement" else None
     moved = kept is not None and quants[0] in (None, kept)

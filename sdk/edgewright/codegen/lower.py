@@ -1,0 +1,127 @@
+"""From a model's graph to one that kernels can run: channels-last, with its quantization spelled out."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from edgewright.codegen import peepholes, products
+from edgewright.codegen.groups import runs
+from edgewright.errors import UnsupportedError
+from edgewright.ir.elementwise import cast, convert, mul, sub
+from edgewright.ir.graph import Graph, Node, Quant, Value, constant
+from edgewright.ir.integer import load, spell_out, store, sums_integers
+from edgewright.ir.movement import gather
+from edgewright.ir.operator import apply_many, only_moves
+from edgewright.ir.rewrite import decompose, remake, rewrite, transform
+from edgewright.kernels.registry import FALLBACKS, LOWERINGS
+from edgewright.passes import channels_last
+from edgewright.simd.isa import InstructionSet
+
+Quants = dict[Value, Quant]  # what the plain integers of a lowered graph stand for
+
+
+def lower(graph: Graph, isa: InstructionSet) -> tuple[Graph, Quants]:
+    graph = channels_last(decompose(channels_last(graph), runs))
+    if "int8" in isa.multipliers:
+        graph = _stored_as(graph, isa.multipliers["int8"].activation)
+    graph, quants = _spelled_out(graph, isa)
+    graph = transform(decompose(graph, runs), _float_products)
+    graph = rewrite(graph, [*peepholes.RULES, *LOWERINGS])
+    while not all(map(runs, graph.nodes)):
+        graph = decompose(transform(graph, _fall_back), runs)
+    return graph, {value: quants[value.name] for value in graph.users if _stands_for(value, quants)}
+
+
+def _stands_for(value: Value, quants: dict[str, Quant]) -> bool:
+    return value.name in quants and value.dtype == quants[value.name].dtype
+
+
+def _stored_as(graph: Graph, dtype: np.dtype) -> Graph:
+    """Signed and unsigned bytes differ only in their zero point, so use the kind that the dot product reads."""
+
+    def flipped(quant: Quant | None) -> Quant | None:
+        if not quant or quant.bits != 8 or quant.dtype == dtype or quant.scale.ndim:
+            return quant
+        return Quant.of(quant.scale, quant.zero + (128 if dtype.kind == "u" else -128), dtype)
+
+    def visit(node: Node, inputs: list[Value]) -> list[Value] | None:
+        if not node.quantized:
+            return None
+        if only_moves(node) and (node.op != "concat" or len({value.quant for value in inputs}) == 1):
+            return apply_many(node.op, inputs, node.attrs)
+        quants = [
+            value.quant if None in graph.users[value] else flipped(value.quant) for value in node.outputs
+        ]
+        return apply_many(node.op, inputs, node.attrs, quants)
+
+    result = transform(graph, visit)
+    outputs = {name: convert(value, graph.outputs[name].quant) for name, value in result.outputs.items()}
+    return replace(result, outputs=outputs)
+
+
+def _spelled_out(graph: Graph, isa: InstructionSet) -> tuple[Graph, dict[str, Quant]]:
+    plain_inputs = {value: replace(value, quant=None) for value in graph.inputs.values() if value.quant}
+
+    def plain(value: Value) -> Value:
+        return (
+            constant(value.data) if value.quant and value.data is not None else plain_inputs.get(value, value)
+        )
+
+    def visit(node: Node, inputs: list[Value]) -> list[Value] | None:
+        if not node.quantized:
+            return _float_products(node, inputs)
+        stored, first = [plain(value) for value in inputs], node.inputs[0]
+        if stored[0].data is not None:
+            if node.op == "gather" and first.quant and not only_moves(node):
+                return [
+                    store(_gathered(stored[0], first.quant, stored[1], node.attrs["axis"]), node.output.quant)
+                ]
+            return spell_out(node, stored)
+        if products.takes(node) and not sums_integers(node):
+            return [store(products.float_product(node, load(stored[0], first.quant)), node.output.quant)]
+        return spell_out(node, stored, partial(products.integer_sums, isa))
+
+    result = transform(graph, visit)
+    inputs, outputs = (
+        {name: plain(value) for name, value in ends.items()} for ends in (graph.inputs, result.outputs)
+    )
+    quants = {value.name: value.quant for value in graph.users if value.quant and value.name}
+    return replace(result, inputs=inputs, outputs=outputs), quants
+
+
+def _gathered(table: Value, quant: Quant, indices: Value, axis: int) -> Value:
+    """Real rows of a quantized table, which stays small."""
+    scale, zero = (constant(part, np.float32) for part in quant.spread(table.shape))
+
+    def rows(part: Value) -> Value:
+        if part.rank == 0:
+            return part
+        return gather(
+            part, indices if part.shape[axis] > 1 else constant(np.zeros((1,) * indices.rank, int)), axis
+        )
+
+    steps = cast(gather(table, indices, axis), np.float32)
+    return mul(sub(steps, rows(zero)) if zero.array.any() else steps, rows(scale))
+
+
+def _float_products(node: Node, inputs: list[Value]) -> list[Value] | None:
+    if products.takes(node) and node.output.dtype == np.float32 and inputs[0].data is None:
+        return [products.float_product(node, inputs[0])]
+    return None
+
+
+def _fall_back(node: Node, inputs: list[Value]) -> list[Value] | None:
+    if runs(node):
+        return None
+    outputs = remake(node, inputs)
+    if outputs[0].node is None:
+        return outputs
+    for attempt in FALLBACKS:
+        if replacement := attempt(outputs[0].node):
+            return replacement
+    types = ", ".join(f"{value.dtype}{list(value.shape)}" for value in node.inputs)
+    raise UnsupportedError(
+        f"the native runtime has no kernel for {node.op} of {types}, in {', '.join(map(repr, node.sources))}. "
+        "Try --runtime onnxruntime."
+    )

@@ -1,0 +1,59 @@
+"""Places tensors in the arena, and constants in the weights."""
+
+import hashlib
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgewright.ir.graph import Array
+from edgewright.kernels.frame import ALIGNMENT, aligned
+
+STAMP_BYTES = 16
+
+
+@dataclass
+class Lifetime:
+    size: int
+    first: int  # step
+    last: int
+
+
+def place(lifetimes: Mapping[Hashable, Lifetime]) -> tuple[dict[Hashable, int], int]:
+    """Offsets such that no two live blocks overlap, and the bytes needed. Largest first, lowest gap."""
+    offsets: dict[Hashable, int] = {}
+    placed: dict[int, list[tuple[int, int]]] = {}  # the ranges in use, by step
+    total = 0
+    for key, life in sorted(lifetimes.items(), key=lambda item: -item[1].size):
+        steps, size, offset = range(life.first, life.last + 1), aligned(life.size), 0
+        for start, end in sorted({taken for step in steps for taken in placed.get(step, ())}):
+            if offset + size <= start:
+                break
+            offset = max(offset, end)
+        for step in steps:
+            placed.setdefault(step, []).append((offset, offset + size))
+        offsets[key], total = offset, max(total, offset + size)
+    return offsets, total
+
+
+class Weights:
+    """Arrays in the order that they are first read. Equal ones are stored once. A stamp comes first."""
+
+    def __init__(self) -> None:
+        self._parts = [bytes(ALIGNMENT)]
+        self._size = ALIGNMENT
+        self._offsets: dict[bytes, int] = {}
+
+    def add(self, array: Array) -> int:
+        data = np.ascontiguousarray(array).tobytes()
+        key = hashlib.sha256(data).digest()
+        if key not in self._offsets:
+            self._offsets[key] = self._size
+            self._parts += [data, bytes(-len(data) % ALIGNMENT)]
+            self._size += aligned(len(data))
+        return self._offsets[key]
+
+    def sealed(self, code: str) -> tuple[bytes, bytes]:
+        """The file, and its stamp: a hash of the weights and of the code that reads them."""
+        stamp = hashlib.sha256(code.encode() + b"".join(self._offsets)).digest()[:STAMP_BYTES]
+        return b"".join([stamp.ljust(ALIGNMENT, b"\0"), *self._parts[1:]]), stamp

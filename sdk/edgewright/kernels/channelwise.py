@@ -1,0 +1,149 @@
+"""Depthwise convolution and pooling: a window slides along a row, and each input is loaded once a tile."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from edgewright.ir.graph import Shape
+from edgewright.ir.reductions import identity
+from edgewright.kernels.epilogue import Group
+from edgewright.kernels.frame import Frame
+from edgewright.kernels.operators import Filter
+from edgewright.kernels.panels import padded
+from edgewright.kernels.stage import Needs, Rows, Stage, Targets
+from edgewright.kernels.tile import LATENCY, TILE_CYCLES, spread_evenly
+from edgewright.kernels.view import View
+from edgewright.simd.builder import Vec
+from edgewright.simd.code import Span
+from edgewright.simd.index import Index, Pointer, Sum
+from edgewright.targets.cpu import Cpu
+
+
+class Channelwise(Stage):
+    """Taps outside the image are left out: columns at build time, rows at run time."""
+
+    needs = Needs("blocks")
+    channelwise = True
+
+    def __init__(self, group: Group, shape: Shape, cpu: Cpu, ways: int = 1) -> None:
+        super().__init__(group, shape, cpu, ways)
+        node = group.anchor
+        assert node
+        self.filter: Filter | None = node.attrs.get("filter")
+        self.window = (self.filter and self.filter.window) or node.attrs["window"]
+        self.name = "depthwise" if self.filter else f"{node.attrs['kind']} pool"
+        self.kind = node.attrs.get("kind", "sum")
+        self.source_width = node.inputs[0].shape[2]
+        self.weight_bytes = self.filter.weights.nbytes if self.filter else 0
+        vectors = -(-self.channels // self.isa.lanes)
+        self.row_cycles, _, tile_vectors = self._tile(-(-vectors // ways))
+        self.granule = tile_vectors * self.isa.lanes
+
+    def _tile(self, vectors: int, within: int = 0) -> tuple[float, int, int]:
+        """The cycles of a row of so many `vectors`, and the best tile's pixels and vectors."""
+        (rows, taps), stride = self.window.taps, self.window.strides[1]
+        whole = 4 // self.group.output.dtype.itemsize
+
+        def cycles(pixels: int, width: int) -> float:
+            loads = width * (min(pixels * taps, (pixels - 1) * stride + self.window.spans[1]) + taps)
+            row = max(pixels * width * taps / 2, loads / 2, LATENCY * taps) + loads / 4
+            return rows * row + TILE_CYCLES + 1.5 * pixels * -(-width // whole) * (whole > 1)
+
+        def total(pixels: int, width: int) -> float:
+            full, rest = divmod(vectors, width)
+            pieces = spread_evenly(self.width, pixels)
+            time = sum(
+                n * (full * cycles(size, width) + bool(rest) * cycles(size, rest)) for n, size in pieces
+            )
+            return time * (1.02 if rest else 1)
+
+        room = self.isa.registers - 2 - min(taps, 7)
+        shapes = itertools.product(range(1, min(self.width, 14) + 1), range(1, min(vectors, 4) + 1))
+        return min((total(p, v), p, v) for p, v in shapes if p * v <= room and within % v == 0)
+
+    @cached_property
+    def cycles(self) -> float:
+        epilogue = self.group.output.size / self.isa.lanes * (1 + len(self.group.tail)) / 3
+        return self.row_cycles * self.ways * math.prod(self.shape[:-2]) + epilogue
+
+    def prepare(self, f: Frame, band: int) -> None:
+        if self.filter:
+            # [channels / lanes][the bias, then each tap][lanes]
+            terms = np.column_stack([self.filter.bias, self.filter.weights.reshape(self.channels, -1)])
+            self.terms = f.pack(padded(terms, 0, f.lanes).reshape(-1, f.lanes, terms.shape[1]).swapaxes(1, 2))
+
+    def _tiles(self, f: Frame, most: int) -> Iterator[tuple[Index, int]]:
+        """Tiles that touch an edge have code of their own; those between share a loop."""
+        stride, span, left = self.window.strides[1], self.window.spans[1], self.window.pads[1][0]
+        sizes = [size for count, size in spread_evenly(self.width, most) for _ in range(count)]
+
+        def kind(tile: tuple[int, int]) -> tuple[int, int]:
+            x, size = tile
+            inside = x * stride >= left and (x + size - 1) * stride + span - left <= self.source_width
+            return size, -1 if inside else x
+
+        for (size, _), alike in itertools.groupby(
+            zip(itertools.accumulate([0, *sizes]), sizes, strict=False), kind
+        ):
+            starts = [x for x, _ in alike]
+            for x in f.loop(starts[0], starts[-1] + size, size):
+                yield x, size
+
+    def emit(self, f: Frame, source: Rows | None, targets: Targets, rows: Span, channels: Span) -> None:
+        assert source
+        length = channels[1] - channels[0]
+        if isinstance(length, Sum):
+            _, pixels, vectors = self._tile(-(-self.channels // f.lanes), self.granule // f.lanes)
+        else:
+            _, pixels, vectors = self._tile(-(-length // f.lanes))
+        for y in f.loop(*rows):
+            row_of, taps = source.under(f, self.window, y)
+            out = targets(y)
+            for x, size in self._tiles(f, pixels):
+                for channel, count in f.chunks(self.channels, vectors * f.lanes, channels):
+                    blocks = [channel + i * f.lanes for i in range(len(f.counts(count)))]
+                    starts = [self._start(f, block) for block in blocks]
+                    sums = [[f.vec(start) for _ in range(size)] for start in starts]
+                    for tap in f.loop(*taps):
+                        for block, lanes, totals in zip(blocks, f.counts(count), sums, strict=True):
+                            self._slide(f, row_of(tap), tap, x, block, lanes, totals)
+                    for pixel in range(size):
+                        out.store((x + pixel, channel), [totals[pixel] for totals in sums], count)
+
+    def _terms(self, channel: Index) -> Pointer:
+        return self.terms + channel * (1 + math.prod(self.window.taps))
+
+    def _start(self, f: Frame, channel: Index) -> Vec:
+        return (
+            f.load(self._terms(channel))
+            if self.filter
+            else f.splat(identity(self.kind, np.dtype(np.float32)))
+        )
+
+    def _slide(
+        self, f: Frame, row: View, tap: Index, x: Index, channel: Index, lanes: int, sums: list[Vec]
+    ) -> None:
+        """Adds one row of the window to the sums of adjacent pixels."""
+        window = self.window
+        weights: dict[int, Vec] = {}
+        uses = sorted(
+            (pixel * window.strides[1] + across * window.dilations[1], across, pixel)
+            for pixel, across in itertools.product(range(len(sums)), range(window.taps[1]))
+        )
+        for offset, alike in itertools.groupby(uses, lambda use: use[0]):
+            column = x * window.strides[1] - window.pads[1][0] + offset
+            if not isinstance(column, Sum) and not 0 <= column < self.source_width:
+                continue
+            value = f.load(row.at(column, channel), None if row.blocked else lanes)
+            for _, across, pixel in alike:
+                if self.filter and across not in weights:
+                    weights[across] = f.load(
+                        self._terms(channel) + (1 + tap * window.taps[1] + across) * f.lanes
+                    )
+                if self.filter:
+                    sums[pixel].set(f.op("fma", value, weights[across], sums[pixel]))
+                else:
+                    sums[pixel].set(f.op("add" if self.kind == "sum" else self.kind, sums[pixel], value))

@@ -1,0 +1,49 @@
+"""Operators that exist only between lowering and the kernels. Their weights are attributes, to be packed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgewright.ir.graph import Array, Value, constant
+from edgewright.ir.linear import Window, conv
+from edgewright.ir.operator import Type, core
+
+TO_PIXELS = (0, 2, 3, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Filter:
+    """A convolution's constants. Without a `window`, it is a matrix product along the last axis."""
+
+    weights: Array  # [outputs, height, width, inputs / groups]
+    bias: Array  # of the type of the sums: float32 or int32
+    window: Window | None = None
+    groups: int = 1
+    zero: int = 0  # subtracted from the input
+    planar: bool = False  # the input is [N, C, H, W], though the output is channels-last
+    scales: Array | None = None  # [outputs, blocks of inputs]: widen integer weights for float sums
+    bits: int = 0  # of weights that have scales
+
+
+def _filter_type(x: Value, filter: Filter) -> Type:
+    if filter.window is None:
+        return (*x.shape[:-1], len(filter.bias)), filter.bias.dtype
+    space = filter.window.positions(x.shape[2:] if filter.planar else x.shape[1:3])
+    return (x.shape[0], *space, len(filter.bias)), filter.bias.dtype
+
+
+@core("dense", _filter_type)
+@core("depthwise", _filter_type)
+def _filtered(x: Array, filter: Filter) -> Array:
+    shape, dtype = _filter_type(constant(x), filter)
+    image = (
+        x.transpose(TO_PIXELS) if filter.planar else x if filter.window else x.reshape(1, 1, -1, x.shape[-1])
+    )
+    weights = filter.weights.astype(dtype)
+    if filter.scales is not None:
+        weights = (
+            weights * filter.scales.repeat(weights.shape[-1] // filter.scales.shape[1], 1)[:, None, None]
+        )
+    operands = (constant(part) for part in (image.astype(dtype) - filter.zero, weights, filter.bias))
+    x, w, bias = operands
+    return np.reshape(conv(x, w, bias, filter.window or Window.of((1, 1)), filter.groups, True).array, shape)

@@ -1,0 +1,112 @@
+"""64-bit NEON, with and without the dot-product extension."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from edgewright.ir.graph import DType
+from edgewright.simd.code import Code
+from edgewright.simd.isa import InstructionSet, Multiplier
+
+
+def _narrow(code: Code, vectors: Sequence[str], zero: int, dtype: DType, count: int) -> str:
+    def join(parts: Sequence[str], ctype: str, narrow: str, kind: str) -> str:
+        high = f"{narrow}({parts[1]})" if len(parts) > 1 else f"vdup_n_{kind}(0)"
+        return code.declare(ctype, f"vcombine_{kind}({narrow}({parts[0]}), {high})")
+
+    words = [join(pair, "int16x8_t", "vqmovn_s32", "s16") for pair in (vectors[:2], vectors[2:]) if pair]
+    if zero:
+        words = [f"vqaddq_s16({word}, vdupq_n_s16({zero}))" for word in words]
+    if dtype == np.uint8:
+        words = [join(words, "uint8x16_t", "vqmovun_s16", "u8")]
+    elif dtype == np.int8:
+        words = [join(words, "int8x16_t", "vqmovn_s16", "s8")]
+    return f"__builtin_memcpy({{0}}, &{words[0]}, {count * dtype.itemsize});"
+
+
+BYTES = "vget_low_s16(vmovl_s8(vreinterpret_s8_u8(edge_four_bytes({0}))))"
+WORDS = Multiplier(
+    activation=np.dtype(np.int16),
+    weight=np.dtype(np.int16),
+    depth=1,
+    steps=4,
+    left=("int16x4_t", "vld1_s16({0})"),
+    right=("int16x4_t", "vld1_s16({0})"),
+    add="vmlal_lane_s16({0}, {2}, {1}, {3})",
+)
+
+NEON = InstructionSet(
+    name="neon",
+    lanes=4,
+    registers=32,
+    headers=("arm_neon.h",),
+    types={"float": "float32x4_t", "int": "int32x4_t", "mask": "uint32x4_t"},
+    templates={
+        "splat": "vdupq_n_f32({0})",
+        "splat_int": "vdupq_n_s32({0})",
+        "load_float32": "vld1q_f32({0})",
+        "load_int32": "vld1q_s32({0})",
+        "load_int16": "vmovl_s16(vld1_s16({0}))",
+        "load_int8": f"vmovl_s16({BYTES})",
+        "load_uint8": "vreinterpretq_s32_u32(vmovl_u16(vget_low_u16(vmovl_u8(edge_four_bytes({0})))))",
+        "store_float32": "vst1q_f32({0}, {1})",
+        "store_int32": "vst1q_s32({0}, {1})",
+        **{op: f"v{op}q_f32({{0}}, {{1}})" for op in ("add", "sub", "mul", "div", "max", "min")},
+        "fma": "vfmaq_f32({2}, {0}, {1})",
+        "neg": "vnegq_f32({0})",
+        "absolute": "vabsq_f32({0})",
+        "sqrt": "vsqrtq_f32({0})",
+        "rint": "vrndnq_f32({0})",
+        "less": "vcltq_f32({0}, {1})",
+        "less_equal": "vcleq_f32({0}, {1})",
+        "equal": "vceqq_f32({0}, {1})",
+        "where": "vbslq_f32({0}, {1}, {2})",
+        "to_int": "vcvtnq_s32_f32({0})",
+        "to_float": "vcvtq_f32_s32({0})",
+        "to_bits": "vreinterpretq_s32_f32({0})",
+        "from_bits": "vreinterpretq_f32_s32({0})",
+        "add_int": "vaddq_s32({0}, {1})",
+        "shift_left": "vshlq_n_s32({0}, {1})",
+        "shift_right": "vshrq_n_s32({0}, {1})",
+        "total_sum": "vaddvq_f32({0})",
+        "total_max": "vmaxvq_f32({0})",
+        "total_min": "vminvq_f32({0})",
+    },
+    multipliers={
+        "float32": Multiplier(
+            activation=np.dtype(np.float32),
+            weight=np.dtype(np.float32),
+            depth=1,
+            steps=4,
+            left=("float32x4_t", "vld1q_f32({0})"),
+            right=("float32x4_t", "vld1q_f32({0})"),
+            add="vfmaq_laneq_f32({0}, {2}, {1}, {3})",
+        ),
+        "int16": replace(WORDS, weight=np.dtype(np.int8), right=("int16x4_t", BYTES)),
+        "int16x16": WORDS,
+    },
+    narrow=_narrow,
+    saturates=True,
+    helpers={
+        "edge_four_bytes": "uint8x8_t edge_four_bytes(const void *from) { uint32_t bytes; "
+        "__builtin_memcpy(&bytes, from, 4); return vreinterpret_u8_u32(vdup_n_u32(bytes)); }"
+    },
+)
+
+NEON_DOT = replace(
+    NEON,
+    name="neon-dot",
+    multipliers={
+        **NEON.multipliers,
+        "int8": Multiplier(
+            activation=np.dtype(np.int8),
+            weight=np.dtype(np.int8),
+            depth=4,
+            steps=4,
+            left=("int8x16_t", "vld1q_s8({0})"),
+            right=("int8x16_t", "vld1q_s8({0})"),
+            add="vdotq_laneq_s32({0}, {2}, {1}, {3})",
+        ),
+    },
+)
