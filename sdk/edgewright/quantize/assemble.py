@@ -1,0 +1,251 @@
+"""Builds the quantized graph, or a stretch of it, from a precision for each layer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from edgewright.ir import Array, Graph, Node, Quant, Value, constant
+from edgewright.ir.elementwise import convert, mul
+from edgewright.ir.integer import store
+from edgewright.ir.operator import apply_many, standing_for
+from edgewright.ir.rewrite import remake
+from edgewright.quantize import ranges, weights
+from edgewright.quantize.layers import Layer, Precision, is_real, just_copies
+from edgewright.quantize.statistics import Moments, Statistics
+from edgewright.targets.integers import IntegerRules
+
+LARGEST_SUM = 1 << 30  # of the products, and of the bias, so that together they fit an int32
+
+Plan = Mapping[Layer, Precision]  # a layer that is left out is float
+
+
+@dataclass(frozen=True)
+class Recipe:
+    ranges: ranges.Method = "min/max"
+    smoothing: bool = False
+    gptq: bool = False
+    bias_correction: bool = False
+
+
+class Parameters:
+    """Scales and rounded weights. Each is worked out once, however many plans use it."""
+
+    def __init__(self, graph: Graph, statistics: Statistics, rules: IntegerRules | None) -> None:
+        self.graph, self.statistics, self.rules = graph, statistics, rules
+        self.readers: dict[Value, list[Moments]] = {}
+        for layer, moments in statistics.moments.items():
+            self.readers.setdefault(layer.node.inputs[0], []).append(moments)
+        self._factors, self._range = cache(self._find_factors), cache(self._find_range)
+        self._rounded = cache(self._round)
+
+    def factors(self, value: Value, recipe: Recipe) -> Array | None:
+        return self._factors(value) if recipe.smoothing else None
+
+    def _find_factors(self, value: Value) -> Array | None:
+        return ranges.smoothing(self.statistics.spreads[value], self.readers[value])
+
+    def activation(self, value: Value, precision: Precision, recipe: Recipe, bits: int = 16) -> Quant:
+        """The quantization of the value, once it is divided by its factors."""
+        dtype = self.rules.activations if self.rules else "int8"
+        if value.data is not None:
+            low, high = float(value.data.min()), float(value.data.max())
+        elif precision == "int16":
+            low, high = (ranges.WIDE_HEADROOM * end for end in self._range(value, "min/max", recipe.smoothing))
+        else:
+            low, high = self._range(value, recipe.ranges, recipe.smoothing)
+        if precision == "int16":
+            return ranges.symmetric(max(-low, high), bits)
+        return ranges.affine(low, high, dtype)
+
+    def _find_range(self, value: Value, method: ranges.Method, smoothed: bool) -> tuple[float, float]:
+        spread = self.statistics.spreads[value]
+        weighed = spread.axis is not None and method == "least error" and not self.rules
+        importance = ranges.importance(self.readers[value]) if weighed else None
+        return ranges.choose_range(spread, method, self._factors(value) if smoothed else None, importance)
+
+    def product(
+        self, layer: Layer, precision: Precision, recipe: Recipe, x: Quant | None
+    ) -> tuple[Value, Array]:
+        """The stored weights and the real bias, for an input that is quantized as `x`."""
+        node = layer.node
+        smoothed = x is not None and self.factors(node.inputs[0], recipe) is not None
+        w, shift = self._rounded(layer, precision == "int4 weights", smoothed, recipe.gptq, None)
+        bias = node.inputs[2].array if len(node.inputs) > 2 else np.zeros(len(shift), np.float32)
+        assert w.quant
+        if x and w.quant.bits <= 8 and (np.abs(bias) > 0.9 * LARGEST_SUM * x.scale * w.quant.scale.ravel()).any():
+            w, shift = self._rounded(layer, False, smoothed, recipe.gptq, float(x.scale))
+        return w, (bias + shift if recipe.bias_correction else bias).astype(np.float32)
+
+    def table(self, layer: Layer) -> Value:
+        return self._rounded(layer, False, False, False, None)[0]
+
+    def _round(
+        self, layer: Layer, int4: bool, smoothed: bool, gptq: bool, step: float | None
+    ) -> tuple[Value, Array]:
+        """The weights, and what their rounding takes from each output's mean.
+
+        Given the input's `step`, tiny weights get a grid on which their bias fits the sum.
+        """
+        matrix, rules = layer.matrix(), self.rules
+        by_channel = self._factors(layer.node.inputs[0]) if smoothed else None
+        factors = None if by_channel is None else layer.by_column(by_channel)
+        matrix = matrix if factors is None else matrix * factors
+        least: Array | float = 0
+        if step:
+            least = np.abs(layer.node.inputs[2].array).reshape(len(matrix), -1, 1) / (0.8 * LARGEST_SUM * step)
+        per_channel = not rules or layer.kind in rules.per_channel
+        dtype = rules.weights if rules else "int8"
+        grid = weights.int4_grid(matrix) if int4 else weights.grid_for(matrix, dtype, per_channel, least)
+        moments = self.statistics.moments.get(layer)
+        if not moments:
+            return grid.value(layer, weights.nearest(matrix, grid)), np.zeros(0)
+        stored = weights.compensated(matrix, grid, moments, factors) if gptq else weights.nearest(matrix, grid)
+        mean = moments.mean[:, None] / (1 if factors is None else factors)
+        shift = (matrix - grid.real(stored)) @ mean.swapaxes(1, 2).astype(np.float32)
+        return grid.value(layer, stored), shift.ravel()
+
+
+def safe_bits(layer: Layer, w: Value) -> int:
+    """The widest input whose products with these weights cannot overflow."""
+    assert w.quant
+    if w.quant.bits > 8:
+        return 16  # such targets sum in 64 bits
+    sizes = np.abs(w.array.astype(np.int16) - w.quant.zero.astype(np.int16))
+    worst = int((sizes.sum(0) if layer.node.op == "matmul" else sizes.reshape(len(sizes), -1).sum(1)).max())
+    return min(16, ((LARGEST_SUM - 1) // max(worst, 1)).bit_length())
+
+
+class Assembly:
+    """One quantized graph in the making. `feed` gives the new values that stand for the old inputs."""
+
+    def __init__(self, parameters: Parameters, recipe: Recipe, plan: Plan, feed: Mapping[Value, Value]) -> None:
+        self.parameters, self.recipe, self.rules = parameters, recipe, parameters.rules
+        self.plan = {layer: precision for layer, precision in plan.items() if precision != "float32"}
+        self.layers = {layer.node: layer for layer in self.plan}
+        self.new = dict(feed)
+        self._views: dict[tuple[Value, Quant | None], Value] = {}
+
+    def add(self, nodes: Iterable[Node]) -> Assembly:
+        for node in nodes:
+            if node.outputs[0] in self.new:  # a clip that its layer took
+                continue
+            layer = self.layers.get(node)
+            with standing_for(*node.sources, *(layer.clip.sources if layer and layer.clip else ())):
+                outputs = self._layer(layer, self.plan[layer]) if layer else self._other(node)
+            for old, output in zip((layer and layer.clip or node).outputs, outputs, strict=True):
+                if output.node and not output.name:
+                    output.name, output.axes = old.name, old.axes
+                self.new[old] = output
+        return self
+
+    def view(self, value: Value, quant: Quant | None, factors: Array | None = None) -> Value:
+        """An old value, stored as asked."""
+        if value.data is not None:
+            return constant(store(value, quant).array, quant=quant) if quant else value
+        if (value, quant) not in self._views:
+            x = self.new[value]
+            with standing_for(*(x.node.sources if x.node else ())):
+                self._views[value, quant] = convert(x if factors is None else mul(x, 1 / factors), quant)
+        return self._views[value, quant]
+
+    def _other(self, node: Node) -> list[Value]:
+        moves = self.rules and just_copies(node) and node.op in (self.rules.operators or [node.op])
+        if moves and node.attrs.get("value", 0) == 0:
+            return apply_many(node.op, [self.new.get(value, value) for value in node.inputs], node.attrs)
+        return remake(node, [self.view(value, None) for value in node.inputs])
+
+    def _layer(self, layer: Layer, precision: Precision) -> list[Value]:
+        node = layer.node
+        if layer.kind == "table":
+            inputs = [self.parameters.table(layer), self.view(node.inputs[1], None)]
+            return apply_many(node.op, inputs, node.attrs)
+        inputs = self._operands(layer, precision) if layer.is_product else self._inputs(layer, precision)
+        if not self.rules:
+            return apply_many(node.op, inputs, node.attrs)
+        if layer.kind in self.rules.same_scale or node.op == "concat":
+            quants = [inputs[0].quant]
+        else:
+            quants = [self._result(layer, value, precision) for value in (layer.clip or node).outputs]
+        outputs = apply_many(node.op, inputs, node.attrs, quants)
+        if layer.clip and not _implies(quants[0], **layer.clip.attrs):
+            return apply_many("clip", outputs, layer.clip.attrs, quants)
+        return outputs
+
+    def _read(self, value: Value, precision: Precision, bits: int = 16) -> Quant:
+        """How a layer of this precision reads the value: as it is stored, if that will do."""
+        stored = self.new[value].quant if value.data is None else None
+        if stored and (8 < stored.bits <= bits if precision == "int16" else stored.bits == 8):
+            return stored
+        return self.parameters.activation(value, precision, self.recipe, bits)
+
+    def _inputs(self, layer: Layer, precision: Precision) -> list[Value]:
+        assert self.rules
+        node, shared = layer.node, None
+        if node.op == "concat" or (layer.kind in self.rules.same_scale and len(node.inputs) > 1):
+            shared = self.parameters.activation(layer.output, precision, self.recipe)
+        # Two computed 16-bit operands could overflow a sum, but then the product is made in float.
+        quants = [(shared or self._read(value, precision)) if is_real(value) else None for value in node.inputs]
+        return [self.view(value, quant) for value, quant in zip(node.inputs, quants, strict=True)]
+
+    def _operands(self, layer: Layer, precision: Precision) -> list[Value]:
+        x, parameters = layer.node.inputs[0], self.parameters
+        quant = self._read(x, precision) if precision in ("int8", "int16") else None
+        w, bias = parameters.product(layer, precision, self.recipe, quant)
+        if precision == "int16":
+            quant = self._read(x, precision, safe_bits(layer, w))
+        factors = parameters.factors(x, self.recipe) if quant else None
+        if factors is not None and layer.channel_axis == 1:
+            factors = factors.reshape(-1, *[1] * (x.rank - 2))
+        operands = [self.view(x, quant, factors), w]
+        if self.rules and quant and w.quant and quant.bits == w.quant.bits == 8:
+            step = np.broadcast_to(quant.scale * w.quant.scale.ravel(), bias.shape)
+            steps = np.clip(np.rint(bias / step.astype(np.float64)), 1 - 2**31, 2**31 - 1)
+            return [*operands, constant(steps, quant=Quant.of(step if w.quant.scale.ndim else step[0], 0, np.int32))]
+        return [*operands, constant(bias)] if len(layer.node.inputs) > 2 or bias.any() else operands
+
+    def _result(self, layer: Layer, value: Value, precision: Precision) -> Quant:
+        assert self.rules
+        readers = list(self._readers(value))
+        if any(self.plan.get(reader) == "int16" for reader in readers if reader):
+            precision = "int16"
+        if layer.kind in self.rules.fixed and (precision == "int16") == (self.rules.activations == "int16"):
+            return Quant.of(*self.rules.fixed[layer.kind], self.rules.activations)
+        # What is only joined to other tensors is written in their common scale at once.
+        if len(readers) == 1 and readers[0] and readers[0].kind == "concat" and not layer.clip:
+            value = readers[0].output
+        return self.parameters.activation(value, precision, self.recipe)
+
+    def _readers(self, value: Value) -> Iterator[Layer | None]:
+        for user in self.parameters.graph.users[value]:
+            if user and just_copies(user):
+                yield from self._readers(user.output)
+            else:
+                yield self.layers.get(user) if user else None
+
+
+def _implies(quant: Quant | None, low: float, high: float) -> bool:
+    """Whether saturating to the quantization's range already does what the clip would."""
+    assert quant
+    least, most = (np.array(quant.limits) - quant.zero) * float(quant.scale)
+    return bool(least > low - quant.scale / 2 and most < high + quant.scale / 2)
+
+
+def assemble(parameters: Parameters, recipe: Recipe, plan: Plan) -> Graph:
+    graph = parameters.graph
+    assembly = Assembly(parameters, recipe, plan, {value: value for value in graph.inputs.values()})
+    assembly.add(graph.nodes)
+    return replace(graph, outputs={name: assembly.view(value, None) for name, value in graph.outputs.items()})
+
+
+def is_all_integer(nodes: Sequence[Node]) -> bool:
+    """Whether floats are only converted and copied, at the model's edges, and never computed with."""
+    computing = (node for node in nodes if node.op not in ("convert", "concat") and not just_copies(node))
+    return not any(
+        value.dtype.kind == "f" and value.data is None
+        for node in computing
+        for value in (*node.inputs, *node.outputs)
+    )

@@ -1,0 +1,190 @@
+"""The units that get a precision each, and an estimate of what each precision costs."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from edgewright.ir import Array, Graph, Node, Value
+from edgewright.ir.linear import image_parts, macs
+from edgewright.ir.operator import OPERATORS
+from edgewright.ir.rewrite import subgraphs
+from edgewright.targets.integers import PRODUCTS, IntegerRules
+
+# "int8" and "int16" name what a layer reads. With the two kinds of "weights", it computes in float.
+Precision = Literal["int4 weights", "int8", "int16", "int8 weights", "float32"]
+
+GROUP = 32  # int4 weights that share a scale
+SMALLEST_TABLE = 4096
+# How many times as fast as float32 a product of int8 and of int16 inputs runs, from each instruction set's
+# multiply-adds a cycle. Arm's 16-bit multiplies are slower than its float ones.
+SPEEDS = {
+    "avx512-vnni": (4.0, 2.0),
+    "avx512": (1.5, 1.5),
+    "avx2": (1.5, 1.5),
+    "neon-dot": (4.0, 0.5),
+    "neon-i8mm": (6.0, 0.5),
+}
+OTHER_SPEEDS = (1.0, 0.5)
+ELEMENT_COST, DEPTHWISE_COST = 3.0, 2.5  # in float multiply-adds of a dense product
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    node: Node
+    kind: str  # see IntegerRules; or "table", for a gather from constant rows
+    clip: Node | None = None  # an activation that the output's range will stand for
+
+    @property
+    def output(self) -> Value:
+        return (self.clip or self.node).outputs[0]
+
+    @property
+    def name(self) -> str:
+        return next(iter(self.node.sources), "") or self.output.name or self.kind
+
+    @property
+    def is_product(self) -> bool:
+        return self.kind in PRODUCTS
+
+    @property
+    def weights(self) -> Value | None:
+        if self.kind == "table":
+            return self.node.inputs[0]
+        return self.node.inputs[1] if self.is_product else None
+
+    @property
+    def channel_axis(self) -> int:
+        """Of a product's input and output."""
+        return -1 if self.node.op == "matmul" or self.node.attrs["channels_last"] else 1
+
+    def matrix(self) -> Array:
+        """The weights as [group, output, input], where a filter's inputs run by channel and then by tap."""
+        assert self.weights
+        w = self.weights.array
+        if self.node.op != "conv":
+            return (w.T if self.node.op == "matmul" else w)[None]
+        w = np.moveaxis(w, -1, 1) if self.node.attrs["channels_last"] else w
+        return w.reshape(self.node.attrs["groups"], -1, math.prod(w.shape[1:]))
+
+    def unmatrix(self, matrix: Array) -> Array:
+        """The inverse of `matrix`. Scales, which have fewer columns, come out as Quant wants them."""
+        assert self.weights
+        rows = matrix.reshape(-1, matrix.shape[-1])
+        if self.node.op != "conv":
+            return rows.T if self.node.op == "matmul" else rows
+        if rows.shape[1] == 1:
+            return rows.reshape(-1, *[1] * (self.weights.rank - 1))
+        last = self.node.attrs["channels_last"]
+        outputs, taps, inputs = image_parts(self.weights.shape, last)
+        filters = rows.reshape(outputs, inputs, *taps)
+        return np.moveaxis(filters, 1, -1) if last else filters
+
+    def by_column(self, by_channel: Array) -> Array:
+        """A number for each input channel, spread to broadcast against `matrix`."""
+        taps = math.prod(self.node.attrs["window"].taps) if self.node.op == "conv" else 1
+        return by_channel.repeat(taps).reshape(self.node.attrs.get("groups", 1), 1, -1)
+
+    def by_channel(self, by_column: Array) -> Array:
+        """[group, input] as [channel, tap]."""
+        return by_column.reshape(self.node.inputs[0].shape[self.channel_axis], -1)
+
+
+def kind_of(node: Node) -> str:
+    if node.op in ("conv", "matmul"):
+        x, w, *bias = node.inputs
+        if x.data is not None or any(value.data is None for value in (w, *bias)):
+            return "batch_matmul" if node.op == "matmul" else "computed_conv"
+        if node.op == "matmul":
+            return "matmul" if w.rank == 2 else "batch_matmul"
+        inputs = image_parts(w.shape, node.attrs["channels_last"])[2]
+        return "depthwise" if inputs == 1 and node.attrs["groups"] > 1 else "conv"
+    if node.op == "gather" and node.inputs[0].data is not None:
+        table = node.inputs[0]
+        if table.rank == 2 and node.attrs["axis"] == 0 and table.size >= SMALLEST_TABLE:
+            return "table"
+    return f"{node.attrs['kind']}_pool" if node.op == "pool" else node.op
+
+
+def is_real(value: Value) -> bool:
+    return value.dtype == np.float32 and value.size > 0
+
+
+def just_copies(node: Node) -> bool:
+    """Whether the node's output can keep the quantization of its one computed input."""
+    return OPERATORS[node.op].kind == "movement" and node.op != "concat" and node.inputs[0].data is None
+
+
+def find_layers(graph: Graph, rules: IntegerRules | None) -> list[Layer]:
+    """Without rules, only what gains from integers: dense products, and tables."""
+    layers, taken = [], _tail(graph)
+    for node in graph.nodes:
+        kind = kind_of(node)
+        constants = [value.array for value in node.inputs if value.data is not None and is_real(value)]
+        if node in taken or not is_real(node.outputs[0]) or not all(np.isfinite(c).all() for c in constants):
+            continue
+        if rules is None:
+            if kind in ("conv", "matmul", "table") and node.inputs[0].size:
+                layers.append(Layer(node, kind))
+        elif _takes_integers(node, kind, rules):
+            (user, *others) = graph.users[node.outputs[0]] or [None]
+            fuses = kind in (*PRODUCTS, "add", "sub", "mul") and not others and user and user.op == "clip"
+            layers.append(Layer(node, kind, user if fuses else None))
+            taken |= {user} if fuses and user else set()
+    return layers
+
+
+def _takes_integers(node: Node, kind: str, rules: IntegerRules) -> bool:
+    if just_copies(node) or subgraphs(node) or not any(map(is_real, node.inputs)):
+        return False
+    if not all(map(is_real, node.outputs)) or node.op == "cast":
+        return False
+    return rules.operators is None or ("gather" if kind == "table" else kind) in rules.operators
+
+
+def _tail(graph: Graph) -> set[Node]:
+    """The nodes that only arrange the outputs. They stay float, so that unlike values never share a scale."""
+    tail: set[Node] = set()
+    for node in reversed(graph.nodes):
+        arranges = node.op == "concat" or just_copies(node)
+        if arranges and all(user is None or user in tail for user in graph.users[node.output]):
+            tail.add(node)
+    return tail
+
+
+def ladder(layer: Layer, precision: str, rules: IntegerRules | None, isa: str) -> list[Precision]:
+    """The precisions that the layer may have, narrowest first."""
+    if rules:
+        first: Precision = "int16" if rules.activations == "int16" else "int8"
+        wider: dict[str | None, list[Precision]] = {"float32": ["float32"], "int16": ["int16"], None: []}
+        return list(dict.fromkeys([first, *wider[rules.wide]]))
+    if layer.kind == "table":
+        return ["int8 weights", "float32"]
+    steps: list[Precision] = [] if precision == "int16" else ["int8"]
+    if precision == "int4" and layer.kind == "matmul" and layer.node.inputs[0].shape[-1] % GROUP == 0:
+        steps.insert(0, "int4 weights")
+    sixteen = precision == "int16" or SPEEDS.get(isa, OTHER_SPEEDS)[1] > 1
+    return [*steps, "int16" if sixteen else "int8 weights", "float32"]
+
+
+def node_time(node: Node, precision: Precision, isa: str) -> float:
+    """An estimate, in float multiply-adds."""
+    kind, elements = kind_of(node), sum(value.size for value in node.outputs)
+    if node.op == "attention":
+        return 2.0 * node.inputs[0].size * node.inputs[1].shape[-2]
+    if not macs(node):
+        return 0 if node.op == "reshape" else ELEMENT_COST * elements
+    integer = precision in ("int8", "int16")
+    rounding = ELEMENT_COST * (node.inputs[0].size + elements) if integer else 0
+    if kind == "depthwise":
+        return DEPTHWISE_COST * macs(node) + rounding
+    speed = SPEEDS.get(isa, OTHER_SPEEDS)[precision == "int16"] if integer else 1
+    return macs(node) / speed + rounding
+
+
+def weight_bytes(layer: Layer, precision: Precision) -> float:
+    each = {"int4 weights": 0.5 + 4 / GROUP, "float32": 4}.get(precision, 1)
+    return each * layer.weights.size if layer.weights else 0
