@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -14,9 +14,9 @@ from edgewright.ir.integer import store
 from edgewright.ir.operator import apply_many, standing_for
 from edgewright.ir.rewrite import remake
 from edgewright.quantize import ranges, weights
-from edgewright.quantize.layers import Layer, Precision, is_real, just_copies
+from edgewright.quantize.layers import Layer, Precision, is_real, just_copies, kind_of
 from edgewright.quantize.statistics import Moments, Statistics
-from edgewright.targets.integers import IntegerRules
+from edgewright.quantize.target import Target
 
 LARGEST_SUM = 1 << 30  # of the products, and of the bias, so that together they fit an int32
 
@@ -30,12 +30,17 @@ class Recipe:
     gptq: bool = False
     bias_correction: bool = False
 
+    @property
+    def methods(self) -> tuple[str, ...]:
+        used = {"SmoothQuant": self.smoothing, "bias correction": self.bias_correction, "GPTQ": self.gptq}
+        return (f"{self.ranges} ranges", *(name for name in used if used[name]))
+
 
 class Parameters:
     """Scales and rounded weights. Each is worked out once, however many plans use it."""
 
-    def __init__(self, graph: Graph, statistics: Statistics, rules: IntegerRules | None) -> None:
-        self.graph, self.statistics, self.rules = graph, statistics, rules
+    def __init__(self, graph: Graph, statistics: Statistics, target: Target) -> None:
+        self.graph, self.statistics, self.target = graph, statistics, target
         self.readers: dict[Value, list[Moments]] = {}
         for layer, moments in statistics.moments.items():
             self.readers.setdefault(layer.node.inputs[0], []).append(moments)
@@ -50,7 +55,6 @@ class Parameters:
 
     def activation(self, value: Value, precision: Precision, recipe: Recipe, bits: int = 16) -> Quant:
         """The quantization of the value, once it is divided by its factors."""
-        dtype = self.rules.activations if self.rules else "int8"
         if value.data is not None:
             low, high = float(value.data.min()), float(value.data.max())
         elif precision == "int16":
@@ -59,11 +63,11 @@ class Parameters:
             low, high = self._range(value, recipe.ranges, recipe.smoothing)
         if precision == "int16":
             return ranges.symmetric(max(-low, high), bits)
-        return ranges.affine(low, high, dtype)
+        return ranges.affine(low, high)
 
     def _find_range(self, value: Value, method: ranges.Method, smoothed: bool) -> tuple[float, float]:
         spread = self.statistics.spreads[value]
-        weighed = spread.axis is not None and method == "least error" and not self.rules
+        weighed = spread.axis is not None and method == "least error" and not self.target.every_tensor
         importance = ranges.importance(self.readers[value]) if weighed else None
         return ranges.choose_range(spread, method, self._factors(value) if smoothed else None, importance)
 
@@ -76,7 +80,7 @@ class Parameters:
         w, shift = self._rounded(layer, precision == "int4 weights", smoothed, recipe.gptq, None)
         bias = node.inputs[2].array if len(node.inputs) > 2 else np.zeros(len(shift), np.float32)
         assert w.quant
-        if x and w.quant.bits <= 8 and (np.abs(bias) > 0.9 * LARGEST_SUM * x.scale * w.quant.scale.ravel()).any():
+        if x and (np.abs(bias) > 0.9 * LARGEST_SUM * x.scale * w.quant.scale.ravel()).any():
             w, shift = self._rounded(layer, False, smoothed, recipe.gptq, float(x.scale))
         return w, (bias + shift if recipe.bias_correction else bias).astype(np.float32)
 
@@ -90,31 +94,26 @@ class Parameters:
 
         Given the input's `step`, tiny weights get a grid on which their bias fits the sum.
         """
-        matrix, rules = layer.matrix(), self.rules
+        matrix = layer.matrix()
         by_channel = self._factors(layer.node.inputs[0]) if smoothed else None
         factors = None if by_channel is None else layer.by_column(by_channel)
         matrix = matrix if factors is None else matrix * factors
         least: Array | float = 0
         if step:
             least = np.abs(layer.node.inputs[2].array).reshape(len(matrix), -1, 1) / (0.8 * LARGEST_SUM * step)
-        per_channel = not rules or layer.kind in rules.per_channel
-        dtype = rules.weights if rules else "int8"
-        grid = weights.int4_grid(matrix) if int4 else weights.grid_for(matrix, dtype, per_channel, least)
+        grid = weights.int4_grid(matrix) if int4 else weights.int8_grid(matrix, least)
         moments = self.statistics.moments.get(layer)
         if not moments:
             return grid.value(layer, weights.nearest(matrix, grid)), np.zeros(0)
         stored = weights.compensated(matrix, grid, moments, factors) if gptq else weights.nearest(matrix, grid)
         mean = moments.mean[:, None] / (1 if factors is None else factors)
-        shift = (matrix - grid.real(stored)) @ mean.swapaxes(1, 2).astype(np.float32)
+        shift = (matrix - stored * grid.steps(matrix)) @ mean.swapaxes(1, 2).astype(np.float32)
         return grid.value(layer, stored), shift.ravel()
 
 
 def safe_bits(layer: Layer, w: Value) -> int:
     """The widest input whose products with these weights cannot overflow."""
-    assert w.quant
-    if w.quant.bits > 8:
-        return 16  # such targets sum in 64 bits
-    sizes = np.abs(w.array.astype(np.int16) - w.quant.zero.astype(np.int16))
+    sizes = np.abs(w.array)
     worst = int((sizes.sum(0) if layer.node.op == "matmul" else sizes.reshape(len(sizes), -1).sum(1)).max())
     return min(16, ((LARGEST_SUM - 1) // max(worst, 1)).bit_length())
 
@@ -123,7 +122,7 @@ class Assembly:
     """One quantized graph in the making. `feed` gives the new values that stand for the old inputs."""
 
     def __init__(self, parameters: Parameters, recipe: Recipe, plan: Plan, feed: Mapping[Value, Value]) -> None:
-        self.parameters, self.recipe, self.rules = parameters, recipe, parameters.rules
+        self.parameters, self.recipe, self.target = parameters, recipe, parameters.target
         self.plan = {layer: precision for layer, precision in plan.items() if precision != "float32"}
         self.layers = {layer.node: layer for layer in self.plan}
         self.new = dict(feed)
@@ -153,7 +152,7 @@ class Assembly:
         return self._views[value, quant]
 
     def _other(self, node: Node) -> list[Value]:
-        moves = self.rules and just_copies(node) and node.op in (self.rules.operators or [node.op])
+        moves = self.target.every_tensor and just_copies(node)
         if moves and node.attrs.get("value", 0) == 0:
             return apply_many(node.op, [self.new.get(value, value) for value in node.inputs], node.attrs)
         return remake(node, [self.view(value, None) for value in node.inputs])
@@ -164,9 +163,9 @@ class Assembly:
             inputs = [self.parameters.table(layer), self.view(node.inputs[1], None)]
             return apply_many(node.op, inputs, node.attrs)
         inputs = self._operands(layer, precision) if layer.is_product else self._inputs(layer, precision)
-        if not self.rules:
+        if not self.target.every_tensor:
             return apply_many(node.op, inputs, node.attrs)
-        if layer.kind in self.rules.same_scale or node.op == "concat":
+        if layer.kind in ("max_pool", "concat") or (layer.kind == "average_pool" and self.target.runtime.operators):
             quants = [inputs[0].quant]
         else:
             quants = [self._result(layer, value, precision) for value in (layer.clip or node).outputs]
@@ -183,11 +182,9 @@ class Assembly:
         return self.parameters.activation(value, precision, self.recipe, bits)
 
     def _inputs(self, layer: Layer, precision: Precision) -> list[Value]:
-        assert self.rules
         node, shared = layer.node, None
-        if node.op == "concat" or (layer.kind in self.rules.same_scale and len(node.inputs) > 1):
+        if node.op == "concat":
             shared = self.parameters.activation(layer.output, precision, self.recipe)
-        # Two computed 16-bit operands could overflow a sum, but then the product is made in float.
         quants = [(shared or self._read(value, precision)) if is_real(value) else None for value in node.inputs]
         return [self.view(value, quant) for value, quant in zip(node.inputs, quants, strict=True)]
 
@@ -201,19 +198,15 @@ class Assembly:
         if factors is not None and layer.channel_axis == 1:
             factors = factors.reshape(-1, *[1] * (x.rank - 2))
         operands = [self.view(x, quant, factors), w]
-        if self.rules and quant and w.quant and quant.bits == w.quant.bits == 8:
-            step = np.broadcast_to(quant.scale * w.quant.scale.ravel(), bias.shape)
-            steps = np.clip(np.rint(bias / step.astype(np.float64)), 1 - 2**31, 2**31 - 1)
-            return [*operands, constant(steps, quant=Quant.of(step if w.quant.scale.ndim else step[0], 0, np.int32))]
         return [*operands, constant(bias)] if len(layer.node.inputs) > 2 or bias.any() else operands
 
     def _result(self, layer: Layer, value: Value, precision: Precision) -> Quant:
-        assert self.rules
         readers = list(self._readers(value))
-        if any(self.plan.get(reader) == "int16" for reader in readers if reader):
+        wanted = {self.plan.get(reader) for reader in readers if reader}
+        if "int16" in wanted and self.target.runtime.mixed_operators:
             precision = "int16"
-        if layer.kind in self.rules.fixed and (precision == "int16") == (self.rules.activations == "int16"):
-            return Quant.of(*self.rules.fixed[layer.kind], self.rules.activations)
+        if precision == "int8" and (fixed := self.target.fixed_output(layer.kind)):
+            return Quant.of(*fixed)
         # What is only joined to other tensors is written in their common scale at once.
         if len(readers) == 1 and readers[0] and readers[0].kind == "concat" and not layer.clip:
             value = readers[0].output
@@ -241,11 +234,12 @@ def assemble(parameters: Parameters, recipe: Recipe, plan: Plan) -> Graph:
     return replace(graph, outputs={name: assembly.view(value, None) for name, value in graph.outputs.items()})
 
 
-def is_all_integer(nodes: Sequence[Node]) -> bool:
-    """Whether floats are only converted and copied, at the model's edges, and never computed with."""
-    computing = (node for node in nodes if node.op not in ("convert", "concat") and not just_copies(node))
-    return not any(
-        value.dtype.kind == "f" and value.data is None
+def float_nodes(graph: Graph) -> list[Node]:
+    """The nodes that compute on floats, or make them. An all-integer model only converts and copies them."""
+    computing = (node for node in graph.nodes if node.op not in ("convert", "concat") and not just_copies(node))
+    return [
+        node
         for node in computing
-        for value in (*node.inputs, *node.outputs)
-    )
+        if kind_of(node) != "table"
+        and any(value.dtype.kind == "f" and value.data is None for value in (*node.inputs, *node.outputs))
+    ]

@@ -12,30 +12,23 @@ from edgewright.ir import Array, Graph, Node, Value
 from edgewright.ir.linear import image_parts, macs
 from edgewright.ir.operator import OPERATORS
 from edgewright.ir.rewrite import subgraphs
-from edgewright.targets.integers import PRODUCTS, IntegerRules
+from edgewright.quantize.target import Target
 
 # "int8" and "int16" name what a layer reads. With the two kinds of "weights", it computes in float.
 Precision = Literal["int4 weights", "int8", "int16", "int8 weights", "float32"]
 
 GROUP = 32  # int4 weights that share a scale
 SMALLEST_TABLE = 4096
-# How many times as fast as float32 a product of int8 and of int16 inputs runs, from each instruction set's
-# multiply-adds a cycle. Arm's 16-bit multiplies are slower than its float ones.
-SPEEDS = {
-    "avx512-vnni": (4.0, 2.0),
-    "avx512": (1.5, 1.5),
-    "avx2": (1.5, 1.5),
-    "neon-dot": (4.0, 0.5),
-    "neon-i8mm": (6.0, 0.5),
-}
-OTHER_SPEEDS = (1.0, 0.5)
+PRODUCTS = ("conv", "depthwise", "matmul")
+# What onnxruntime has integer kernels for. Around anything else, rounding would only cost time.
+ONNXRUNTIME_KINDS = (*PRODUCTS, "add", "mul", "average_pool", "max_pool", "concat", "sigmoid", "table")
 ELEMENT_COST, DEPTHWISE_COST = 3.0, 2.5  # in float multiply-adds of a dense product
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
     node: Node
-    kind: str  # see IntegerRules; or "table", for a gather from constant rows
+    kind: str  # see `kind_of`
     clip: Node | None = None  # an activation that the output's range will stand for
 
     @property
@@ -94,6 +87,7 @@ class Layer:
 
 
 def kind_of(node: Node) -> str:
+    """The operator, told apart by what its weights are. Only PRODUCTS and a "table" have constant ones."""
     if node.op in ("conv", "matmul"):
         x, w, *bias = node.inputs
         if x.data is not None or any(value.data is None for value in (w, *bias)):
@@ -118,31 +112,35 @@ def just_copies(node: Node) -> bool:
     return OPERATORS[node.op].kind == "movement" and node.op != "concat" and node.inputs[0].data is None
 
 
-def find_layers(graph: Graph, rules: IntegerRules | None) -> list[Layer]:
-    """Without rules, only what gains from integers: dense products, and tables."""
+def find_layers(graph: Graph, target: Target) -> list[Layer]:
+    """Unless every tensor is to be quantized, only what gains from integers: dense products, and tables."""
     layers, taken = [], _tail(graph)
     for node in graph.nodes:
         kind = kind_of(node)
         constants = [value.array for value in node.inputs if value.data is not None and is_real(value)]
         if node in taken or not is_real(node.outputs[0]) or not all(np.isfinite(c).all() for c in constants):
             continue
-        if rules is None:
+        if not target.every_tensor:
             if kind in ("conv", "matmul", "table") and node.inputs[0].size:
                 layers.append(Layer(node, kind))
-        elif _takes_integers(node, kind, rules):
-            (user, *others) = graph.users[node.outputs[0]] or [None]
+        elif _takes_integers(node, kind, target):
+            user, *others = graph.users[node.outputs[0]] or [None]
             fuses = kind in (*PRODUCTS, "add", "sub", "mul") and not others and user and user.op == "clip"
             layers.append(Layer(node, kind, user if fuses else None))
             taken |= {user} if fuses and user else set()
     return layers
 
 
-def _takes_integers(node: Node, kind: str, rules: IntegerRules) -> bool:
+def _takes_integers(node: Node, kind: str, target: Target) -> bool:
     if just_copies(node) or subgraphs(node) or not any(map(is_real, node.inputs)):
         return False
     if not all(map(is_real, node.outputs)) or node.op == "cast":
         return False
-    return rules.operators is None or ("gather" if kind == "table" else kind) in rules.operators
+    if target.runtime.format == "onnx" and not target.all_integer:
+        return kind in ONNXRUNTIME_KINDS
+    if target.runtime.operators and kind in ("batch_matmul", "computed_conv", "sum_pool", "table"):
+        return False
+    return target.takes(node.op, target.narrowest)
 
 
 def _tail(graph: Graph) -> set[Node]:
@@ -155,22 +153,21 @@ def _tail(graph: Graph) -> set[Node]:
     return tail
 
 
-def ladder(layer: Layer, precision: str, rules: IntegerRules | None, isa: str) -> list[Precision]:
+def ladder(layer: Layer, target: Target) -> list[Precision]:
     """The precisions that the layer may have, narrowest first."""
-    if rules:
-        first: Precision = "int16" if rules.activations == "int16" else "int8"
-        wider: dict[str | None, list[Precision]] = {"float32": ["float32"], "int16": ["int16"], None: []}
-        return list(dict.fromkeys([first, *wider[rules.wide]]))
     if layer.kind == "table":
         return ["int8 weights", "float32"]
-    steps: list[Precision] = [] if precision == "int16" else ["int8"]
-    if precision == "int4" and layer.kind == "matmul" and layer.node.inputs[0].shape[-1] % GROUP == 0:
+    steps: list[Precision] = [] if target.precision == "int16" else ["int8"]
+    if target.all_integer:
+        return [*steps, "int16"] if not steps or target.takes(layer.node.op, "int16") else steps
+    if target.every_tensor:
+        return [steps[0] if steps else "int16", "float32"]
+    if target.precision == "int4" and layer.kind == "matmul" and layer.node.inputs[0].shape[-1] % GROUP == 0:
         steps.insert(0, "int4 weights")
-    sixteen = precision == "int16" or SPEEDS.get(isa, OTHER_SPEEDS)[1] > 1
-    return [*steps, "int16" if sixteen else "int8 weights", "float32"]
+    return [*steps, "int16" if not steps or target.speed("int16") > 1 else "int8 weights", "float32"]
 
 
-def node_time(node: Node, precision: Precision, isa: str) -> float:
+def node_time(node: Node, precision: Precision, target: Target) -> float:
     """An estimate, in float multiply-adds."""
     kind, elements = kind_of(node), sum(value.size for value in node.outputs)
     if node.op == "attention":
@@ -181,7 +178,7 @@ def node_time(node: Node, precision: Precision, isa: str) -> float:
     rounding = ELEMENT_COST * (node.inputs[0].size + elements) if integer else 0
     if kind == "depthwise":
         return DEPTHWISE_COST * macs(node) + rounding
-    speed = SPEEDS.get(isa, OTHER_SPEEDS)[precision == "int16"] if integer else 1
+    speed = target.speed(precision) if integer else 1
     return macs(node) / speed + rounding
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from edgewright.ir import Array, Quant
 from edgewright.quantize.statistics import Moments, Spread
@@ -18,11 +17,11 @@ WORTH_A_MULTIPLY = 0.8  # the share of the error that smoothing may leave
 WIDE_HEADROOM = 2.0  # 16 bits have steps to spare, so they also cover values that calibration did not see
 
 
-def affine(low: float, high: float, dtype: DTypeLike) -> Quant:
+def affine(low: float, high: float) -> Quant:
     """8 bits over a range that holds zero exactly."""
     low, high = min(low, 0), max(high, 0)
     scale = (high - low) / 255 if high - low > 1e-30 else 1.0
-    return Quant.of(scale, round(-low / scale) + np.iinfo(np.dtype(dtype)).min, dtype)
+    return Quant.of(scale, round(-low / scale) - 128)
 
 
 def symmetric(largest: float, bits: int = 16) -> Quant:

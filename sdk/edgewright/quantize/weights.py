@@ -13,39 +13,26 @@ BATCH = 32  # columns between two updates of all the later ones
 
 @dataclass(frozen=True)
 class Grid:
-    """The values that a matrix of [group, output, input] may take."""
+    """The values that a matrix of [group, output, input] may take: whole steps from `low` to `high`."""
 
-    scale: Array  # [group, output, 1], or with a column for each group of inputs; or [1, 1, 1]
-    zero: Array
+    scale: Array  # [group, output, 1], or with a column for each group of inputs
     low: int
     high: int
-    dtype: str
     bits: int
 
-    def by_column(self, part: Array, matrix: Array) -> Array:
-        return part if part.shape[2] == 1 else part.repeat(matrix.shape[2] // part.shape[2], 2)
-
-    def real(self, stored: Array) -> Array:
-        return (stored - self.zero).astype(np.float32) * self.by_column(self.scale, stored)
+    def steps(self, matrix: Array) -> Array:
+        groups = self.scale.shape[2]
+        return self.scale if groups == 1 else self.scale.repeat(matrix.shape[2] // groups, 2)
 
     def value(self, layer: Layer, stored: Array) -> Value:
-        zero = np.broadcast_to(self.zero, self.scale.shape)
-        quant = Quant.of(layer.unmatrix(self.scale), layer.unmatrix(zero), self.dtype, self.bits)
+        quant = Quant.of(layer.unmatrix(self.scale), 0, np.int8, self.bits)
         return constant(np.ascontiguousarray(layer.unmatrix(stored)), quant=quant)
 
 
-def grid_for(matrix: Array, dtype: str, per_channel: bool, least: Array | float = 0) -> Grid:
+def int8_grid(matrix: Array, least: Array | float = 0) -> Grid:
     """`least` is the smallest step that each output may have."""
-    axes = (2,) if per_channel else (0, 1, 2)
-    low = np.minimum(matrix.min(axes, keepdims=True), 0)
-    high = np.maximum(matrix.max(axes, keepdims=True), 0)
-    least = np.maximum(least if per_channel else np.max(least), 1e-20)
-    if dtype == "uint8":
-        scale = np.maximum((high - low) / 255, least).astype(np.float32)
-        return Grid(scale, np.rint(-low / scale), 0, 255, dtype, 8)
-    most = int(np.iinfo(dtype).max)
-    scale = np.maximum(np.maximum(high, -low) / most, least).astype(np.float32)
-    return Grid(scale, np.zeros((1, 1, 1), np.float32), -most, most, dtype, np.iinfo(dtype).bits)
+    scale = np.maximum(np.abs(matrix).max(2, keepdims=True) / 127, np.maximum(least, 1e-20))
+    return Grid(scale.astype(np.float32), -127, 127, 8)
 
 
 def int4_grid(matrix: Array) -> Grid:
@@ -55,12 +42,11 @@ def int4_grid(matrix: Array) -> Grid:
     steps = np.stack([widest * np.float32(share) for share in (1, 0.95, 0.9, 0.85)])
     errors = [np.square(np.clip(np.rint(groups / s), -8, 7) * s - groups).sum(3, keepdims=True) for s in steps]
     scale = np.take_along_axis(steps, np.argmin(errors, 0)[None], 0)[0, ..., 0]
-    return Grid(scale, np.zeros((1, 1, 1), np.float32), -8, 7, "int8", 4)
+    return Grid(scale, -8, 7, 4)
 
 
 def nearest(matrix: Array, grid: Grid) -> Array:
-    steps = np.rint(matrix / grid.by_column(grid.scale, matrix)) + grid.zero
-    return np.clip(steps, grid.low, grid.high).astype(grid.dtype)
+    return np.clip(np.rint(matrix / grid.steps(matrix)), grid.low, grid.high).astype(np.int8)
 
 
 def compensated(matrix: Array, grid: Grid, moments: Moments, factors: Array | None) -> Array:
@@ -74,18 +60,16 @@ def compensated(matrix: Array, grid: Grid, moments: Moments, factors: Array | No
         blocks = moments.in_blocks(np.broadcast_to(part, matrix.shape).astype(np.float32), fill)
         return np.ascontiguousarray(blocks.swapaxes(1, 2))  # [block, column, output]
 
-    exact, scale = columns(matrix), columns(grid.by_column(grid.scale, matrix), 1)
-    zero = columns(grid.zero)[:, 0]
-    low, high = grid.low - zero, grid.high - zero
+    exact, scale = columns(matrix), columns(grid.steps(matrix), 1)
     steps, errors = np.empty_like(exact), np.empty_like(exact)
     for start in range(0, exact.shape[1], BATCH):
         stop = min(start + BATCH, exact.shape[1])
         wanted = exact[:, start:stop] + feedback[:, start:stop, :start] @ errors[:, :start]
         for i in range(start, stop):
             column = wanted[:, i - start] + (feedback[:, i, None, start:i] @ errors[:, start:i])[:, 0]
-            steps[:, i] = np.minimum(np.maximum(np.rint(column / scale[:, i]), low), high)
+            steps[:, i] = np.minimum(np.maximum(np.rint(column / scale[:, i]), grid.low), grid.high)
             errors[:, i] = exact[:, i] - steps[:, i] * scale[:, i]
-    return (moments.from_blocks(steps.swapaxes(1, 2)) + grid.zero).astype(grid.dtype)
+    return moments.from_blocks(steps.swapaxes(1, 2)).astype(np.int8)
 
 
 def _feedback(moments: Moments, factors: Array | None) -> Array:

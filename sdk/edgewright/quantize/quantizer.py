@@ -1,0 +1,170 @@
+"""A float graph and samples to a quantized graph that is within its budget."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from edgewright.errors import EdgeError, InputError, UnsupportedError
+from edgewright.ir import Array, Graph, Node
+from edgewright.ir.linear import macs
+from edgewright.ir.rewrite import decompose
+from edgewright.quantize.assemble import Plan, assemble, float_nodes
+from edgewright.quantize.budget import Budget, Judge
+from edgewright.quantize.criteria import DEFAULT_SNR_DB, Criteria, decibels
+from edgewright.quantize.equalize import equalized
+from edgewright.quantize.layers import find_layers
+from edgewright.quantize.report import LayerReport, Report
+from edgewright.quantize.search import WORTHWHILE, Progress, Search, badness
+from edgewright.quantize.simulate import Executor
+from edgewright.quantize.target import Target
+
+MOST_CALIBRATION, MOST_HELD_OUT = 256, 64
+MOST_LABELLED = 2000  # held out; accuracy moves in steps of one sample, so it needs many
+ENOUGH_SAMPLES = 32
+WORTH_QUANTIZING = 1.1  # times as fast
+
+
+class Data(Protocol):
+    """Samples that are read when asked for, such as formats.samples.Samples."""
+
+    labels: Array | None
+
+    def __len__(self) -> int: ...
+    def pick(self, indices: Sequence[int]) -> Sequence[Mapping[str, Array]]: ...
+
+
+def quantize_graph(
+    graph: Graph,
+    data: Data,
+    executor: Executor,
+    target: Target | None = None,
+    budget: Budget | None = None,
+    progress: Progress = lambda _: None,
+) -> tuple[Graph, Report]:
+    """`graph` is simplified. The result keeps its float inputs and outputs."""
+    target, budget = target or Target(), budget or Budget()
+    if any(node.quantized for node in graph.nodes):
+        raise InputError("the model is quantized already, and runs with its own scales: leave out --precision")
+    graph = decompose(graph, lambda node: _stays_whole(node, target))
+    if not find_layers(graph, target):
+        raise UnsupportedError("the model has no float32 convolution or matrix product to quantize")
+    calibration, held_out, labels = _split(data, budget)
+    progress("Running the float model")
+    judge = Judge(graph, budget, held_out, labels, executor(graph))
+    search = Search(graph, target, calibration, judge, executor, progress)
+    if target.every_tensor and (evened := equalized(search.parameters, search.layers)):
+        other = Search(evened, target, calibration, judge, executor, progress)
+        noises = [badness(each.measure(each.narrowest).noise) for each in (other, search)]
+        search = other if noises[0] < WORTHWHILE * noises[1] else search
+    search.choose_recipe(search.narrowest)
+    plan = search.choose_plan()
+
+    outcome = search.measure(plan)
+    if not outcome.ok or set(plan.values()) <= {"float32"}:
+        raise EdgeError(_refusal(search, plan))
+    result = assemble(search.parameters, search.recipe, plan)
+    if target.all_integer and (floats := float_nodes(result)):
+        raise UnsupportedError(
+            f"{floats[0].op} at {next(iter(floats[0].sources), 'a node')!r} has no integer form: "
+            "leave out --all-integer"
+        )
+    methods = ("cross-layer equalisation",) * (search.graph is not graph) + search.recipe.methods
+    return result, _report(search, plan, result, methods, len(calibration))
+
+
+def _stays_whole(node: Node, target: Target) -> bool:
+    if node.op == "conv_transpose":
+        return False
+    # x * sigmoid(x) has integer kernels in runtimes that lack it as one operator.
+    lacks = target.runtime.format != "c" and not (target.runtime.operators and target.takes(node.op, "int8"))
+    return not (node.op == "silu" and lacks)
+
+
+def _split(
+    data: Data, budget: Budget
+) -> tuple[Sequence[Mapping[str, Array]], Sequence[Mapping[str, Array]], Array | None]:
+    """Samples to calibrate on, and others to measure on. Shuffled, since data is often sorted by class."""
+    if len(data) < 2:
+        raise InputError(
+            "quantizing needs samples to calibrate on and others to measure on, but the data holds one: "
+            "give about 64"
+        )
+    order = np.random.default_rng(0).permutation(len(data)).tolist()
+    labelled = budget.top1_points is not None
+    if labelled and data.labels is None:
+        raise InputError(
+            f"{budget} needs labels: a 'labels' array in the .npz file, (input, label) pairs, or image "
+            "folders named for the classes in --labels FILE"
+        )
+    held = min(len(data) // 2, MOST_HELD_OUT)
+    if labelled:
+        held = min(max(held, len(data) - 64), MOST_LABELLED)
+    labels = data.labels[order[:held]] if labelled and data.labels is not None else None
+    return data.pick(order[held:][:MOST_CALIBRATION]), data.pick(order[:held]), labels
+
+
+def _refusal(search: Search, plan: Plan) -> str:
+    judge = search.judge
+    if search.measure(plan).ok:
+        best = f"no layer can be quantized within it, and all of them give {judge.describe(search.measure(search.narrowest))}"
+    else:
+        best = f"the widest integer model gives {judge.describe(search.measure(plan))}"
+    ways = "leave out --all-integer, " if search.target.all_integer else ""
+    return (
+        f"cannot meet the budget of {judge.budget}: {best}. Check that the samples are what the model "
+        f"expects; else {ways}give a looser --budget, or use --precision fp32"
+    )
+
+
+def _stored_bytes(graph: Graph) -> int:
+    constants = {value for node in graph.nodes for value in node.inputs if value.data is not None}
+    return sum(
+        value.size * value.quant.bits // 8 + value.quant.scale.nbytes if value.quant else value.nbytes
+        for value in constants
+    )
+
+
+def _report(search: Search, plan: Plan, result: Graph, methods: tuple[str, ...], calibrated: int) -> Report:
+    judge, outcome = search.judge, search.measure(plan)
+    layers = [
+        LayerReport(
+            layer.name,
+            layer.kind,
+            precision,
+            macs(layer.node),
+            None if precision == "float32" else decibels(search.alone(layer, precision).max()),
+            decibels(search.alone(layer, search.narrowest[layer]).max()),
+        )
+        for layer, precision in plan.items()
+    ]
+    speedup = search.time({}) / search.time(plan)
+    notes = []
+    if speedup < WORTH_QUANTIZING:
+        notes.append(
+            f"This model is smaller than the float32 one, but not faster: an estimated {speedup:.2f}x its speed "
+            f"with {search.target.isa} kernels."
+        )
+    if calibrated + len(judge.samples) < ENOUGH_SAMPLES:
+        notes.append(f"Only {len(judge.samples)} samples checked the budget. Give about 64 in all.")
+    ratios = {part.name: decibels(noise) for part, noise in zip(judge.parts, outcome.noise, strict=True)}
+    floor = judge.budget.snr_db
+    return Report(
+        precision=search.target.precision,
+        all_integer=not float_nodes(result),
+        budget=str(judge.budget),
+        snr_db=ratios,
+        score=outcome.score,
+        float_score=judge.float_score,
+        calibration_samples=calibrated,
+        held_out_samples=len(judge.samples),
+        methods=methods,
+        layers=tuple(layers),
+        weights_bytes=_stored_bytes(result),
+        float_weights_bytes=_stored_bytes(search.graph),
+        estimated_speedup=speedup,
+        notes=tuple(notes),
+        criteria=Criteria(tuple(judge.parts), min(DEFAULT_SNR_DB, *ratios.values()) if floor is None else floor),
+    )

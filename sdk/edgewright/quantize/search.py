@@ -1,0 +1,196 @@
+"""Finds the methods that help a model, and the cheapest precisions that keep it within its budget."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from edgewright.ir import Array, Graph, Value
+from edgewright.quantize.assemble import Parameters, Plan, Recipe, assemble
+from edgewright.quantize.budget import Judge, Outcome
+from edgewright.quantize.layers import Layer, Precision, find_layers, ladder, node_time, weight_bytes
+from edgewright.quantize.simulate import Executor, Stretches, simulated
+from edgewright.quantize.statistics import calibrate, watched
+from edgewright.quantize.target import Target
+
+Progress = Callable[[str], None]
+Step = tuple[Layer, Precision]
+
+FEWEST_PROBES, PROBE_WORK = 6, 3e11  # samples for each layer's own error, and the multiply-adds to spend
+BYTE_COST = 2.0  # what a byte of weights is worth, in multiply-adds
+SPARE_COST = 0.01  # the share of the time that may buy accuracy beyond the budget
+WORTHWHILE = 0.98  # a method is kept if it leaves at most this share of the noise
+RETRIES = 6  # of narrowing a layer again, once the budget holds
+
+
+class Search:
+    def __init__(
+        self,
+        graph: Graph,
+        target: Target,
+        calibration: Sequence[Mapping[str, Array]],
+        judge: Judge,
+        executor: Executor,
+        progress: Progress,
+    ) -> None:
+        self.graph, self.target, self.judge = graph, target, judge
+        self.executor, self.progress = executor, progress
+        layers = find_layers(graph, target)
+        axes = watched(layers, target.every_tensor)
+        self.stretches = Stretches(graph, layers, axes, executor)
+
+        def trace() -> Iterator[tuple[Value, Array]]:
+            for number, sample in enumerate(calibration):
+                progress(f"Calibrating on sample {number + 1} of {len(calibration)}")
+                yield from self.stretches.trace(sample)
+
+        statistics = calibrate(layers, axes, trace)
+        endless = {value for value, spread in statistics.spreads.items() if not spread.finite}
+        self.layers = [each for each in layers if not endless & {*each.node.inputs, *each.node.outputs, each.output}]
+        self.ladders = {layer: ladder(layer, target) for layer in self.layers}
+        self.parameters = Parameters(graph, statistics, target)
+        self.recipe = Recipe()
+        self.narrowest: dict[Layer, Precision] = {layer: steps[0] for layer, steps in self.ladders.items()}
+        self._alone: dict[Step, Array] = {}
+        self._outcomes: dict[tuple[Recipe, tuple[Precision, ...]], Outcome] = {}
+
+    def measure(self, plan: Plan, recipe: Recipe | None = None) -> Outcome:
+        key = (recipe or self.recipe, tuple(plan[layer] for layer in self.layers))
+        if key not in self._outcomes:
+            candidate = simulated(assemble(self.parameters, key[0], plan))
+            self._outcomes[key] = self.judge.outcome(self.executor(candidate))
+        return self._outcomes[key]
+
+    def choose_recipe(self, plan: Plan) -> None:
+        """Tries each method in turn, and keeps it if the outputs gain."""
+        trials: list[dict[str, object]] = [] if self.target.every_tensor else [{"smoothing": True}]
+        trials += [{"ranges": "percentile"}, {"ranges": "least error"}, {"bias_correction": True}, {"gptq": True}]
+        self.recipe, self._alone = Recipe(), {}
+        for change in trials:
+            recipe = replace(self.recipe, **change)  # type: ignore[arg-type]
+            self.progress(f"Trying {', '.join(recipe.methods)}")
+            if badness(self.measure(plan, recipe).noise) < WORTHWHILE * badness(self.measure(plan).noise):
+                self.recipe = recipe
+
+    def alone(self, layer: Layer, precision: Precision) -> Array:
+        """The outputs' noise with only this layer quantized. See `probe`."""
+        return np.zeros(len(self.judge.parts)) if precision == "float32" else self._alone[layer, precision]
+
+    def probe(self, steps: Sequence[Step]) -> None:
+        """Measures each step alone, in one walk through the model."""
+        wanted: dict[Layer | None, list[Precision]] = {}
+        for layer, precision in steps:
+            if precision != "float32" and (layer, precision) not in self._alone:
+                wanted.setdefault(layer, []).append(precision)
+        if not wanted:
+            return
+        work = len(self.layers) * (self.time({}) + 1e6 * len(self.layers))
+        samples = self.judge.samples[: max(FEWEST_PROBES, int(PROBE_WORK / work))]
+        probes = [self.stretches.start(sample) for sample in samples]
+        for index, stretch in enumerate(self.stretches.all):
+            for precision in wanted.get(stretch.layer, ()):
+                assert stretch.layer
+                self.progress(f"Measuring layer {index + 1} of {len(self.stretches.all)} as {precision}")
+                run = self.stretches.compile(stretch, (self.parameters, self.recipe, {stretch.layer: precision}))
+                outputs = [self.stretches.finish(index, known, run) for known in probes]
+                self._alone[stretch.layer, precision] = self.judge.noise(outputs)
+            for known in probes:
+                self.stretches.advance(stretch, known)
+
+    def time(self, plan: Plan) -> float:
+        precisions = {layer.node: precision for layer, precision in plan.items()}
+        return sum(node_time(node, precisions.get(node, "float32"), self.target) for node in self.graph.nodes)
+
+    def cost(self, layer: Layer, precision: Precision) -> float:
+        if self.target.precision == "int4":
+            return weight_bytes(layer, precision)
+        # Asking for integers means wanting them, so a wider layer never counts as the cheaper.
+        steps = self.ladders[layer][: self.ladders[layer].index(precision) + 1]
+        time = max(node_time(layer.node, step, self.target) for step in steps)
+        return time * (1 + 0.1 * len(steps)) + BYTE_COST * weight_bytes(layer, precision)
+
+    def widenings(self) -> list[Step]:
+        """Every step up from the narrowest plan, the most noise removed for its cost first.
+
+        The layers' noises are taken to add up. That only orders the steps: measurement picks how many.
+        """
+        plan, order = dict(self.narrowest), []
+        options = [(layer, each) for layer, steps in self.ladders.items() for each in steps[1:]]
+        costs = {(layer, each): self.cost(layer, each) for layer, steps in self.ladders.items() for each in steps}
+        while options:
+            total = np.sum([self.alone(*step) for step in plan.items()], 0)
+            pressing = (total / max(total.max(), 1e-30)) ** 2  # the worst parts matter most
+            worth = [
+                (self.alone(layer, plan[layer]) - self.alone(layer, wider)) @ pressing
+                / max(costs[layer, wider] - costs[layer, plan[layer]], 1)
+                for layer, wider in options
+            ]
+            layer, plan[layer] = step = options[int(np.argmax(worth))]
+            order.append(step)
+            passed = self.ladders[layer][: self.ladders[layer].index(step[1]) + 1]
+            options = [option for option in options if option[0] is not layer or option[1] not in passed]
+        return order
+
+    def choose_plan(self) -> Plan:
+        """The cheapest plan found that meets the budget, or else the widest."""
+        self.probe(list(self.narrowest.items()))
+        if self.measure(self.narrowest).ok:
+            return self._spend_spare(self.narrowest)
+        self.probe([(layer, each) for layer, steps in self.ladders.items() for each in steps])
+        order = self.widenings()
+
+        def first(count: int) -> Plan:
+            return self.narrowest | dict(order[:count])
+
+        fails, passes, guess = 0, len(order), 1
+        while passes - fails > 1:
+            self.progress(f"Widening between {fails} and {passes} times")
+            fails, passes = (fails, guess) if self.measure(first(guess)).ok else (guess, passes)
+            guess = min(3 * guess, (fails + passes) // 2)
+            guess = max(guess, fails + 1)
+        plan = first(passes)
+        return self._spend_spare(self._narrow_again(plan)) if self.measure(plan).ok else plan
+
+    def _narrow_again(self, plan: Plan) -> Plan:
+        """The last widening may have gained so much that dear earlier ones are not needed."""
+        worth = SPARE_COST * self._total(plan)
+        savings = {layer: self.cost(layer, plan[layer]) - self.cost(layer, self.narrowest[layer]) for layer in plan}
+        retries = 0
+        for layer in sorted(plan, key=lambda layer: -savings[layer]):
+            added = self.alone(layer, self.narrowest[layer]) - self.alone(layer, plan[layer])
+            hopeful = (self.measure(plan).noise + added / 2 <= self.judge.limits).all()
+            if savings[layer] > worth / 2 and hopeful and retries < RETRIES:
+                retries += 1
+                trial = {**plan, layer: self.narrowest[layer]}
+                plan = trial if self.measure(trial).ok else plan
+        return plan
+
+    def _spend_spare(self, plan: Plan) -> Plan:
+        """Widens the layers that cost next to nothing and still make a good part of the noise."""
+        if self.target.every_tensor or self.target.precision != "int8":
+            return plan
+        spare, noise = SPARE_COST * self._total(plan), self.measure(plan).noise
+        trial = dict(plan)
+        narrow = [layer for layer in plan if plan[layer] == "int8"]
+        shares = {layer: float((self.alone(layer, "int8") / np.maximum(noise, 1e-30)).max()) for layer in narrow}
+        prices = {layer: self.cost(layer, self.ladders[layer][1]) - self.cost(layer, "int8") for layer in narrow}
+        for layer in sorted(narrow, key=lambda layer: -shares[layer] / prices[layer]):
+            if prices[layer] <= spare and shares[layer] > 0.1 * prices[layer] / (SPARE_COST * self._total(plan)):
+                trial[layer], spare = self.ladders[layer][1], spare - prices[layer]
+        outcome = self.measure(trial)
+        if not outcome.ok or badness(outcome.noise) > 0.9 * badness(noise):
+            return plan
+        self.probe(list(trial.items()))
+        return trial
+
+    def _total(self, plan: Plan) -> float:
+        if self.target.precision == "int4":
+            return sum(self.cost(*step) for step in plan.items())
+        return self.time(plan)
+
+
+def badness(noise: Array) -> float:
+    """One number for the noise of all the parts, led by the worst."""
+    return float(np.sqrt(np.mean(np.square(noise))))
