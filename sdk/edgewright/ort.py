@@ -19,6 +19,7 @@ def open_session(
     *,
     optimize: bool = True,
     spin: bool = False,
+    arena: bool = True,
     profile_prefix: str | None = None,
 ) -> Any:
     """An InferenceSession on the CPU. With `spin`, its idle threads stay busy, as by its own default."""
@@ -27,6 +28,7 @@ def open_session(
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # failures arrive as exceptions
     options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
+    options.enable_cpu_mem_arena = arena
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     if profile_prefix:

@@ -13,6 +13,7 @@ from edgewright.ir.elementwise import convert, mul
 from edgewright.ir.integer import store
 from edgewright.ir.operator import apply_many, standing_for
 from edgewright.ir.rewrite import remake
+from edgewright.passes.qdq import saturation_clips
 from edgewright.quantize import ranges, weights
 from edgewright.quantize.layers import Layer, Precision, is_real, just_copies, kind_of
 from edgewright.quantize.statistics import Moments, Statistics
@@ -165,12 +166,12 @@ class Assembly:
         inputs = self._operands(layer, precision) if layer.is_product else self._inputs(layer, precision)
         if not self.target.every_tensor:
             return apply_many(node.op, inputs, node.attrs)
-        if layer.kind in ("max_pool", "concat") or (layer.kind == "average_pool" and self.target.runtime.operators):
+        if layer.kind in ("max_pool", "concat") or (layer.kind == "average_pool" and self.target.rules):
             quants = [inputs[0].quant]
         else:
             quants = [self._result(layer, value, precision) for value in (layer.clip or node).outputs]
         outputs = apply_many(node.op, inputs, node.attrs, quants)
-        if layer.clip and not _implies(quants[0], **layer.clip.attrs):
+        if layer.clip and quants[0] and not saturation_clips(quants[0], **layer.clip.attrs):
             return apply_many("clip", outputs, layer.clip.attrs, quants)
         return outputs
 
@@ -203,9 +204,9 @@ class Assembly:
     def _result(self, layer: Layer, value: Value, precision: Precision) -> Quant:
         readers = list(self._readers(value))
         wanted = {self.plan.get(reader) for reader in readers if reader}
-        if "int16" in wanted and self.target.runtime.mixed_operators:
+        if "int16" in wanted and not self.target.rules:
             precision = "int16"
-        if precision == "int8" and (fixed := self.target.fixed_output(layer.kind)):
+        if self.target.rules and (fixed := self.target.rules.fixed.get(layer.kind)):
             return Quant.of(*fixed)
         # What is only joined to other tensors is written in their common scale at once.
         if len(readers) == 1 and readers[0] and readers[0].kind == "concat" and not layer.clip:
@@ -218,13 +219,6 @@ class Assembly:
                 yield from self._readers(user.output)
             else:
                 yield self.layers.get(user) if user else None
-
-
-def _implies(quant: Quant | None, low: float, high: float) -> bool:
-    """Whether saturating to the quantization's range already does what the clip would."""
-    assert quant
-    least, most = (np.array(quant.limits) - quant.zero) * float(quant.scale)
-    return bool(least > low - quant.scale / 2 and most < high + quant.scale / 2)
 
 
 def assemble(parameters: Parameters, recipe: Recipe, plan: Plan) -> Graph:

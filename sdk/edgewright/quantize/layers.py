@@ -20,8 +20,6 @@ Precision = Literal["int4 weights", "int8", "int16", "int8 weights", "float32"]
 GROUP = 32  # int4 weights that share a scale
 SMALLEST_TABLE = 4096
 PRODUCTS = ("conv", "depthwise", "matmul")
-# What onnxruntime has integer kernels for. Around anything else, rounding would only cost time.
-ONNXRUNTIME_KINDS = (*PRODUCTS, "add", "mul", "average_pool", "max_pool", "concat", "sigmoid", "table")
 ELEMENT_COST, DEPTHWISE_COST = 3.0, 2.5  # in float multiply-adds of a dense product
 
 
@@ -136,11 +134,7 @@ def _takes_integers(node: Node, kind: str, target: Target) -> bool:
         return False
     if not all(map(is_real, node.outputs)) or node.op == "cast":
         return False
-    if target.runtime.format == "onnx" and not target.all_integer:
-        return kind in ONNXRUNTIME_KINDS
-    if target.runtime.operators and kind in ("batch_matmul", "computed_conv", "sum_pool", "table"):
-        return False
-    return target.takes(node.op, target.narrowest)
+    return target.takes(kind)
 
 
 def _tail(graph: Graph) -> set[Node]:
@@ -159,7 +153,7 @@ def ladder(layer: Layer, target: Target) -> list[Precision]:
         return ["int8 weights", "float32"]
     steps: list[Precision] = [] if target.precision == "int16" else ["int8"]
     if target.all_integer:
-        return [*steps, "int16"] if not steps or target.takes(layer.node.op, "int16") else steps
+        return [*steps, "int16"] if not steps or not target.rules else steps
     if target.every_tensor:
         return [steps[0] if steps else "int16", "float32"]
     if target.precision == "int4" and layer.kind == "matmul" and layer.node.inputs[0].shape[-1] % GROUP == 0:

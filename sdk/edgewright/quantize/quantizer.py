@@ -11,13 +11,14 @@ from edgewright.errors import EdgeError, InputError, UnsupportedError
 from edgewright.ir import Array, Graph, Node
 from edgewright.ir.linear import macs
 from edgewright.ir.rewrite import decompose
+from edgewright.progress import Progress, silent
 from edgewright.quantize.assemble import Plan, assemble, float_nodes
 from edgewright.quantize.budget import Budget, Judge
 from edgewright.quantize.criteria import DEFAULT_SNR_DB, Criteria, decibels
 from edgewright.quantize.equalize import equalized
 from edgewright.quantize.layers import find_layers
 from edgewright.quantize.report import LayerReport, Report
-from edgewright.quantize.search import WORTHWHILE, Progress, Search, badness
+from edgewright.quantize.search import WORTHWHILE, Search, badness
 from edgewright.quantize.simulate import Executor
 from edgewright.quantize.target import Target
 
@@ -42,7 +43,7 @@ def quantize_graph(
     executor: Executor,
     target: Target | None = None,
     budget: Budget | None = None,
-    progress: Progress = lambda _: None,
+    progress: Progress = silent,
 ) -> tuple[Graph, Report]:
     """`graph` is simplified. The result keeps its float inputs and outputs."""
     target, budget = target or Target(), budget or Budget()
@@ -52,7 +53,7 @@ def quantize_graph(
     if not find_layers(graph, target):
         raise UnsupportedError("the model has no float32 convolution or matrix product to quantize")
     calibration, held_out, labels = _split(data, budget)
-    progress("Running the float model")
+    progress("Running the float model", 0, 0)
     judge = Judge(graph, budget, held_out, labels, executor(graph))
     search = Search(graph, target, calibration, judge, executor, progress)
     if target.every_tensor and (evened := equalized(search.parameters, search.layers)):
@@ -79,8 +80,7 @@ def _stays_whole(node: Node, target: Target) -> bool:
     if node.op == "conv_transpose":
         return False
     # x * sigmoid(x) has integer kernels in runtimes that lack it as one operator.
-    lacks = target.runtime.format != "c" and not (target.runtime.operators and target.takes(node.op, "int8"))
-    return not (node.op == "silu" and lacks)
+    return node.op != "silu" or not target.every_tensor or target.takes("silu")
 
 
 def _split(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from edgewright.ir import Array, Graph, Value
+from edgewright.progress import Progress
 from edgewright.quantize.assemble import Parameters, Plan, Recipe, assemble
 from edgewright.quantize.budget import Judge, Outcome
 from edgewright.quantize.layers import Layer, Precision, find_layers, ladder, node_time, weight_bytes
@@ -15,7 +16,6 @@ from edgewright.quantize.simulate import Executor, Stretches, simulated
 from edgewright.quantize.statistics import calibrate, watched
 from edgewright.quantize.target import Target
 
-Progress = Callable[[str], None]
 Step = tuple[Layer, Precision]
 
 FEWEST_PROBES, PROBE_WORK = 6, 3e11  # samples for each layer's own error, and the multiply-adds to spend
@@ -43,7 +43,7 @@ class Search:
 
         def trace() -> Iterator[tuple[Value, Array]]:
             for number, sample in enumerate(calibration):
-                progress(f"Calibrating on sample {number + 1} of {len(calibration)}")
+                progress("Calibrating", number, len(calibration))
                 yield from self.stretches.trace(sample)
 
         statistics = calibrate(layers, axes, trace)
@@ -68,9 +68,9 @@ class Search:
         trials: list[dict[str, object]] = [] if self.target.every_tensor else [{"smoothing": True}]
         trials += [{"ranges": "percentile"}, {"ranges": "least error"}, {"bias_correction": True}, {"gptq": True}]
         self.recipe, self._alone = Recipe(), {}
-        for change in trials:
+        for number, change in enumerate(trials):
             recipe = replace(self.recipe, **change)  # type: ignore[arg-type]
-            self.progress(f"Trying {', '.join(recipe.methods)}")
+            self.progress("Trying methods", number, len(trials))
             if badness(self.measure(plan, recipe).noise) < WORTHWHILE * badness(self.measure(plan).noise):
                 self.recipe = recipe
 
@@ -92,7 +92,7 @@ class Search:
         for index, stretch in enumerate(self.stretches.all):
             for precision in wanted.get(stretch.layer, ()):
                 assert stretch.layer
-                self.progress(f"Measuring layer {index + 1} of {len(self.stretches.all)} as {precision}")
+                self.progress("Measuring each layer", index, len(self.stretches.all))
                 run = self.stretches.compile(stretch, (self.parameters, self.recipe, {stretch.layer: precision}))
                 outputs = [self.stretches.finish(index, known, run) for known in probes]
                 self._alone[stretch.layer, precision] = self.judge.noise(outputs)
@@ -146,7 +146,7 @@ class Search:
 
         fails, passes, guess = 0, len(order), 1
         while passes - fails > 1:
-            self.progress(f"Widening between {fails} and {passes} times")
+            self.progress("Widening the layers that hurt", 0, 0)
             fails, passes = (fails, guess) if self.measure(first(guess)).ok else (guess, passes)
             guess = min(3 * guess, (fails + passes) // 2)
             guess = max(guess, fails + 1)

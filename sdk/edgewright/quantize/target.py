@@ -1,9 +1,11 @@
 """What the quantized model is for, and so what form it may take."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from edgewright.errors import InputError, UnsupportedError
-from edgewright.targets.runtimes import FIXED_OUTPUTS, NATIVE, Runtime
+from edgewright.targets.integers import IntegerRules
+from edgewright.targets.runtimes import find_runtime, integer_rules
 
 PRECISIONS = ("int8", "int16", "int4")
 # How many times as fast as float32 a product of int8 and of int16 inputs runs, from each instruction set's
@@ -16,41 +18,39 @@ SPEEDS = {
     "neon-i8mm": (6.0, 0.5),
 }
 OTHER_SPEEDS = (1.0, 0.5)
+# What onnxruntime has integer kernels for. Around anything else, rounding would only cost time.
+ONNXRUNTIME_KINDS = frozenset("conv depthwise matmul add mul average_pool max_pool concat sigmoid table".split())
 
 
 @dataclass(frozen=True)
 class Target:
     precision: str = "int8"
-    runtime: Runtime = NATIVE
+    runtime: str = "native"
     all_integer: bool = False  # no layer may stay float, so that every board gives the same bits
     isa: str = "neon-dot"
 
     def __post_init__(self) -> None:
-        name = self.runtime.name
         if self.precision not in PRECISIONS:
             raise InputError(f"cannot quantize to {self.precision!r}: choose from {', '.join(PRECISIONS)}")
-        if self.precision == "int16" and "int16" not in self.runtime.activations:
-            raise UnsupportedError(f"{name} runs no int16 activations: use --precision int8")
-        if self.precision == "int4" and 4 not in self.runtime.weight_bits:
-            raise UnsupportedError(f"{name} runs no int4 weights: use --precision int8")
+        if self.rules and self.precision == "int4":
+            raise UnsupportedError(f"{self.runtime} runs no int4 weights: use --precision int8")
         if self.precision == "int4" and self.all_integer:
             raise InputError("int4 weights are multiplied in float, so they cannot be all-integer")
+
+    @cached_property
+    def rules(self) -> IntegerRules | None:
+        return integer_rules(self.runtime, "int16" if self.precision == "int16" else "int8")
 
     @property
     def every_tensor(self) -> bool:
         """Whether an integer layer also writes integers. Our own kernels need only its inputs quantized."""
-        return self.all_integer or (self.runtime.format != "c" and self.precision != "int4")
+        return self.all_integer or (find_runtime(self.runtime).format != "c" and self.precision != "int4")
 
-    def takes(self, op: str, dtype: str) -> bool:
-        return self.runtime.takes_integers(op, dtype)
-
-    @property
-    def narrowest(self) -> str:
-        return "int16" if self.precision == "int16" else "int8"
-
-    def fixed_output(self, op: str) -> tuple[float, int] | None:
-        """The int8 scale and zero point that the runtime prescribes for this operator."""
-        return FIXED_OUTPUTS.get(op) if self.runtime.operators else None
+    def takes(self, kind: str) -> bool:
+        """Whether such a layer runs on integers, where every tensor is quantized."""
+        if self.rules:
+            return kind in self.rules.operators
+        return self.all_integer or kind in ONNXRUNTIME_KINDS
 
     def speed(self, dtype: str) -> float:
         return SPEEDS.get(self.isa, OTHER_SPEEDS)[dtype == "int16"]

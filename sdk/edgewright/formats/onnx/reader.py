@@ -22,6 +22,7 @@ from edgewright.formats.onnx.scope import (
     opsets_of,
 )
 from edgewright.ir.graph import Graph
+from edgewright.passes.qdq import fuse_qdq
 
 OLDEST_OPSET = 7
 
@@ -39,7 +40,7 @@ def read_onnx(
     results = Scope(reading, opsets_of(model.opset_import)).read_graph(model.graph, inputs)
     outputs = {info.name: result for info, result in zip(model.graph.output, results, strict=True)}
     inputs = {name: value for name, value in inputs.items() if value.data is None}
-    return Graph(inputs, outputs, notes=tuple(dict.fromkeys(reading.notes)))
+    return fuse_qdq(Graph(inputs, outputs, notes=tuple(dict.fromkeys(reading.notes))))
 
 
 def _check_operators(model: onnx.ModelProto, reading: Reading) -> None:
