@@ -54,7 +54,10 @@ def quantize(
     """
     if not isinstance(model, Model):
         raise InputError(f"quantize takes a model from ew.load, not a {type(model).__name__}")
-    target, limit = Target(precision, runtime, all_integer, find_board(board).cpu.isa), Budget.of(budget, metric)
+    target, limit = (
+        Target(precision, runtime, all_integer, find_board(board).cpu.isa),
+        Budget.of(budget, metric),
+    )
     if data is None:
         raise InputError(
             f"{precision} needs real samples to calibrate on, about 64 of them: give --data with a folder of "
@@ -99,7 +102,9 @@ def _samples(model: Model, data: Any, images: Images, labels: Any) -> Samples:
     numbers = samples.labels
     if given.size and not classes:
         if given.dtype.kind not in "iu" or given.size % len(samples):
-            raise InputError(f"{given.size} labels of {given.dtype} are no class numbers for {len(samples)} samples")
+            raise InputError(
+                f"{given.size} labels of {given.dtype} are no class numbers for {len(samples)} samples"
+            )
         numbers = given.reshape(len(samples), -1)
     if graph.states:
         samples = load_samples(_with_states(graph, samples), graph.inputs)

@@ -34,7 +34,9 @@ def quantize(settings: Settings, output: Path) -> None:
 
     ending = check_ending(output)
     if settings.precision in ("fp32", "fp16"):
-        raise InputError(f"{settings.precision} is no integer precision: give --precision int8, int16 or int4.")
+        raise InputError(
+            f"{settings.precision} is no integer precision: give --precision int8, int16 or int4."
+        )
     runtime = settings.runtime or "native"
     if ending in FILE_RUNTIMES and find_runtime(runtime).format != ending[1:]:
         runtime = FILE_RUNTIMES[ending]
@@ -42,7 +44,9 @@ def quantize(settings: Settings, output: Path) -> None:
     with settings.progress.shown():
         model = recipe.model
     if model.quantization is None:
-        raise InputError(f"{settings.model} is quantized already: `edge convert` and `edge deploy` take it as it is.")
+        raise InputError(
+            f"{settings.model} is quantized already: `edge convert` and `edge deploy` take it as it is."
+        )
     model.save(output, runtime=runtime)
     if settings.json:
         print_json({"ok": True, "output": str(output), **model.quantization.to_json()})
@@ -62,7 +66,14 @@ def print_report(report: Report, layers: bool = False) -> None:
             "Layers, with the worst output's signal-to-noise when only that layer is quantized",
             ["Layer", "Kind", ">MACs", "Precision", ">As it is", ">At its narrowest"],
             [
-                (each.name, each.kind, amount(each.macs), each.precision, decibels(each.snr_db), decibels(each.narrowest_snr_db))
+                (
+                    each.name,
+                    each.kind,
+                    amount(each.macs),
+                    each.precision,
+                    decibels(each.snr_db),
+                    decibels(each.narrowest_snr_db),
+                )
                 for each in report.layers
             ],
         )
@@ -75,10 +86,17 @@ def print_report(report: Report, layers: bool = False) -> None:
         ("Methods", ", ".join(report.methods)),
         ("Samples", f"{report.calibration_samples} to calibrate, {report.held_out_samples} held out"),
         ("Budget", f"{report.budget}: met"),
-        *([("Score", f"{report.score:g}, against {report.float_score:g} in float32")] if report.score is not None else []),
+        *(
+            [("Score", f"{report.score:g}, against {report.float_score:g} in float32")]
+            if report.score is not None
+            else []
+        ),
         ("Outputs", ", ".join(f"{name} {decibels(snr)}" for name, snr in (worst if layers else worst[:3]))),
         ("Weights", f"{size(report.weights_bytes)}, from {size(report.float_weights_bytes)}"),
-        ("Speed", f"an estimated {report.estimated_speedup:.1f}x that of float32; `edge profile` measures it"),
+        (
+            "Speed",
+            f"an estimated {report.estimated_speedup:.1f}x that of float32; `edge profile` measures it",
+        ),
     ]
     print_table("Quantization", ["", ""], rows)
     for text in report.notes:

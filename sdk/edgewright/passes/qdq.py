@@ -1,4 +1,4 @@
-"""Between a graph whose only quantized nodes are `convert`s, as ONNX's QDQ form has it, and quantized nodes."""
+"""Between quantized nodes and ONNX's QDQ form, whose only quantized nodes are `convert`s."""
 
 from dataclasses import replace
 
@@ -32,7 +32,13 @@ def fuse_qdq(graph: Graph) -> Graph:
         user, *others = graph.users[value] or [None]
         if others or not user or value.dtype != np.float32:
             return None
-        return user.output.quant if user.op == "convert" else written_as(user.output) if user.op == "clip" else None
+        return (
+            user.output.quant
+            if user.op == "convert"
+            else written_as(user.output)
+            if user.op == "clip"
+            else None
+        )
 
     def visit(node: Node, inputs: list[Value]) -> list[Value] | None:
         if node.op == "convert":

@@ -59,7 +59,9 @@ class Parameters:
         if value.data is not None:
             low, high = float(value.data.min()), float(value.data.max())
         elif precision == "int16":
-            low, high = (ranges.WIDE_HEADROOM * end for end in self._range(value, "min/max", recipe.smoothing))
+            low, high = (
+                ranges.WIDE_HEADROOM * end for end in self._range(value, "min/max", recipe.smoothing)
+            )
         else:
             low, high = self._range(value, recipe.ranges, recipe.smoothing)
         if precision == "int16":
@@ -101,12 +103,16 @@ class Parameters:
         matrix = matrix if factors is None else matrix * factors
         least: Array | float = 0
         if step:
-            least = np.abs(layer.node.inputs[2].array).reshape(len(matrix), -1, 1) / (0.8 * LARGEST_SUM * step)
+            least = np.abs(layer.node.inputs[2].array).reshape(len(matrix), -1, 1) / (
+                0.8 * LARGEST_SUM * step
+            )
         grid = weights.int4_grid(matrix) if int4 else weights.int8_grid(matrix, least)
         moments = self.statistics.moments.get(layer)
         if not moments:
             return grid.value(layer, weights.nearest(matrix, grid)), np.zeros(0)
-        stored = weights.compensated(matrix, grid, moments, factors) if gptq else weights.nearest(matrix, grid)
+        stored = (
+            weights.compensated(matrix, grid, moments, factors) if gptq else weights.nearest(matrix, grid)
+        )
         mean = moments.mean[:, None] / (1 if factors is None else factors)
         shift = (matrix - stored * grid.steps(matrix)) @ mean.swapaxes(1, 2).astype(np.float32)
         return grid.value(layer, stored), shift.ravel()
@@ -122,7 +128,9 @@ def safe_bits(layer: Layer, w: Value) -> int:
 class Assembly:
     """One quantized graph in the making. `feed` gives the new values that stand for the old inputs."""
 
-    def __init__(self, parameters: Parameters, recipe: Recipe, plan: Plan, feed: Mapping[Value, Value]) -> None:
+    def __init__(
+        self, parameters: Parameters, recipe: Recipe, plan: Plan, feed: Mapping[Value, Value]
+    ) -> None:
         self.parameters, self.recipe, self.target = parameters, recipe, parameters.target
         self.plan = {layer: precision for layer, precision in plan.items() if precision != "float32"}
         self.layers = {layer.node: layer for layer in self.plan}
@@ -136,7 +144,7 @@ class Assembly:
             layer = self.layers.get(node)
             with standing_for(*node.sources, *(layer.clip.sources if layer and layer.clip else ())):
                 outputs = self._layer(layer, self.plan[layer]) if layer else self._other(node)
-            for old, output in zip((layer and layer.clip or node).outputs, outputs, strict=True):
+            for old, output in zip(((layer and layer.clip) or node).outputs, outputs, strict=True):
                 if output.node and not output.name:
                     output.name, output.axes = old.name, old.axes
                 self.new[old] = output
@@ -186,7 +194,9 @@ class Assembly:
         node, shared = layer.node, None
         if node.op == "concat":
             shared = self.parameters.activation(layer.output, precision, self.recipe)
-        quants = [(shared or self._read(value, precision)) if is_real(value) else None for value in node.inputs]
+        quants = [
+            (shared or self._read(value, precision)) if is_real(value) else None for value in node.inputs
+        ]
         return [self.view(value, quant) for value, quant in zip(node.inputs, quants, strict=True)]
 
     def _operands(self, layer: Layer, precision: Precision) -> list[Value]:
@@ -230,7 +240,9 @@ def assemble(parameters: Parameters, recipe: Recipe, plan: Plan) -> Graph:
 
 def float_nodes(graph: Graph) -> list[Node]:
     """The nodes that compute on floats, or make them. An all-integer model only converts and copies them."""
-    computing = (node for node in graph.nodes if node.op not in ("convert", "concat") and not just_copies(node))
+    computing = (
+        node for node in graph.nodes if node.op not in ("convert", "concat") and not just_copies(node)
+    )
     return [
         node
         for node in computing

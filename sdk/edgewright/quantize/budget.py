@@ -10,7 +10,14 @@ import numpy as np
 
 from edgewright.errors import InputError
 from edgewright.ir import Array, Graph
-from edgewright.quantize.criteria import DEFAULT_SNR_DB, Criteria, Outputs, decibels, noise_ratio, signal_power
+from edgewright.quantize.criteria import (
+    DEFAULT_SNR_DB,
+    Criteria,
+    Outputs,
+    decibels,
+    noise_ratio,
+    signal_power,
+)
 from edgewright.quantize.simulate import Run
 
 Metric = Callable[[Run], float]  # scores a function from inputs to outputs; higher is better
@@ -39,7 +46,9 @@ class Budget:
         except ValueError:
             number = math.nan
         if not 0 <= number < math.inf:
-            forms = "a number" if metric else "a signal-to-noise ratio, as in 25dB, or a loss of top-1, as in 1%"
+            forms = (
+                "a number" if metric else "a signal-to-noise ratio, as in 25dB, or a loss of top-1, as in 1%"
+            )
             raise InputError(f"the budget is {stated!r}: give {forms}")
         if metric:
             return Budget(None, metric=metric, metric_loss=number)
@@ -118,7 +127,9 @@ class Judge:
             return None
         scores = np.stack([each[self.first] for each in outputs])
         classes, rest = divmod(scores.size, self.labels.size)
-        if rest or (scores.dtype.kind == "f" and not 0 <= self.labels.min() <= self.labels.max() < max(classes, 2)):
+        if rest or (
+            scores.dtype.kind == "f" and not 0 <= self.labels.min() <= self.labels.max() < max(classes, 2)
+        ):
             raise InputError(
                 f"labels from {self.labels.min()} to {self.labels.max()} do not fit the output "
                 f"{self.first!r} of {list(scores.shape[1:])}"
@@ -131,4 +142,6 @@ class Judge:
     def describe(self, outcome: Outcome) -> str:
         worst = int(np.argmax(outcome.noise))
         text = f"{decibels(outcome.noise[worst]):.1f} dB on {self.parts[worst].name!r}"
-        return text if outcome.score is None else f"{outcome.score:g} against {self.float_score:g}, and {text}"
+        return (
+            text if outcome.score is None else f"{outcome.score:g} against {self.float_score:g}, and {text}"
+        )

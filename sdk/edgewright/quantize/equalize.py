@@ -48,7 +48,9 @@ def equalized(parameters: Parameters, layers: Sequence[Layer]) -> Graph | None:
         return None
     result = transform(graph, visit)
     # These no longer equal the source model's tensors, so verification must not compare them.
-    changed = {value.name for value in factors} | {p.node.output.name for p in products.values() if p.output in factors}
+    changed = {value.name for value in factors} | {
+        p.node.output.name for p in products.values() if p.output in factors
+    }
     for node in result.nodes:
         for value in node.outputs:
             if value.name in changed:

@@ -48,7 +48,9 @@ def quantize_graph(
     """`graph` is simplified. The result keeps its float inputs and outputs."""
     target, budget = target or Target(), budget or Budget()
     if any(node.quantized for node in graph.nodes):
-        raise InputError("the model is quantized already, and runs with its own scales: leave out --precision")
+        raise InputError(
+            "the model is quantized already, and runs with its own scales: leave out --precision"
+        )
     graph = decompose(graph, lambda node: _stays_whole(node, target))
     if not find_layers(graph, target):
         raise UnsupportedError("the model has no float32 convolution or matrix product to quantize")
@@ -109,7 +111,8 @@ def _split(
 def _refusal(search: Search, plan: Plan) -> str:
     judge = search.judge
     if search.measure(plan).ok:
-        best = f"no layer can be quantized within it, and all of them give {judge.describe(search.measure(search.narrowest))}"
+        narrowest = judge.describe(search.measure(search.narrowest))
+        best = f"no layer can be quantized within it, and all of them together give {narrowest}"
     else:
         best = f"the widest integer model gives {judge.describe(search.measure(plan))}"
     ways = "leave out --all-integer, " if search.target.all_integer else ""
@@ -144,7 +147,7 @@ def _report(search: Search, plan: Plan, result: Graph, methods: tuple[str, ...],
     notes = []
     if speedup < WORTH_QUANTIZING:
         notes.append(
-            f"This model is smaller than the float32 one, but not faster: an estimated {speedup:.2f}x its speed "
+            f"This model is smaller than in float32, but not faster: an estimated {speedup:.2f}x the speed "
             f"with {search.target.isa} kernels."
         )
     if calibrated + len(judge.samples) < ENOUGH_SAMPLES:
@@ -166,5 +169,7 @@ def _report(search: Search, plan: Plan, result: Graph, methods: tuple[str, ...],
         float_weights_bytes=_stored_bytes(search.graph),
         estimated_speedup=speedup,
         notes=tuple(notes),
-        criteria=Criteria(tuple(judge.parts), min(DEFAULT_SNR_DB, *ratios.values()) if floor is None else floor),
+        criteria=Criteria(
+            tuple(judge.parts), min(DEFAULT_SNR_DB, *ratios.values()) if floor is None else floor
+        ),
     )

@@ -63,7 +63,9 @@ def _clipping(values: Array, weights: Array, ends: Array) -> Array:
 
 def importance(readers: Sequence[Moments]) -> Array:
     """How much of each input channel's squared error reaches the outputs of the products that read it."""
-    return np.sum([each.layer.by_channel(np.square(each.layer.matrix()).sum(1)).sum(1) for each in readers], 0)
+    return np.sum(
+        [each.layer.by_channel(np.square(each.layer.matrix()).sum(1)).sum(1) for each in readers], 0
+    )
 
 
 def reach(spread: Spread) -> Array:

@@ -48,7 +48,9 @@ class Search:
 
         statistics = calibrate(layers, axes, trace)
         endless = {value for value, spread in statistics.spreads.items() if not spread.finite}
-        self.layers = [each for each in layers if not endless & {*each.node.inputs, *each.node.outputs, each.output}]
+        self.layers = [
+            each for each in layers if not endless & {*each.node.inputs, *each.node.outputs, each.output}
+        ]
         self.ladders = {layer: ladder(layer, target) for layer in self.layers}
         self.parameters = Parameters(graph, statistics, target)
         self.recipe = Recipe()
@@ -66,7 +68,12 @@ class Search:
     def choose_recipe(self, plan: Plan) -> None:
         """Tries each method in turn, and keeps it if the outputs gain."""
         trials: list[dict[str, object]] = [] if self.target.every_tensor else [{"smoothing": True}]
-        trials += [{"ranges": "percentile"}, {"ranges": "least error"}, {"bias_correction": True}, {"gptq": True}]
+        trials += [
+            {"ranges": "percentile"},
+            {"ranges": "least error"},
+            {"bias_correction": True},
+            {"gptq": True},
+        ]
         self.recipe, self._alone = Recipe(), {}
         for number, change in enumerate(trials):
             recipe = replace(self.recipe, **change)  # type: ignore[arg-type]
@@ -93,7 +100,9 @@ class Search:
             for precision in wanted.get(stretch.layer, ()):
                 assert stretch.layer
                 self.progress("Measuring each layer", index, len(self.stretches.all))
-                run = self.stretches.compile(stretch, (self.parameters, self.recipe, {stretch.layer: precision}))
+                run = self.stretches.compile(
+                    stretch, (self.parameters, self.recipe, {stretch.layer: precision})
+                )
                 outputs = [self.stretches.finish(index, known, run) for known in probes]
                 self._alone[stretch.layer, precision] = self.judge.noise(outputs)
             for known in probes:
@@ -118,12 +127,15 @@ class Search:
         """
         plan, order = dict(self.narrowest), []
         options = [(layer, each) for layer, steps in self.ladders.items() for each in steps[1:]]
-        costs = {(layer, each): self.cost(layer, each) for layer, steps in self.ladders.items() for each in steps}
+        costs = {
+            (layer, each): self.cost(layer, each) for layer, steps in self.ladders.items() for each in steps
+        }
         while options:
             total = np.sum([self.alone(*step) for step in plan.items()], 0)
             pressing = (total / max(total.max(), 1e-30)) ** 2  # the worst parts matter most
             worth = [
-                (self.alone(layer, plan[layer]) - self.alone(layer, wider)) @ pressing
+                (self.alone(layer, plan[layer]) - self.alone(layer, wider))
+                @ pressing
                 / max(costs[layer, wider] - costs[layer, plan[layer]], 1)
                 for layer, wider in options
             ]
@@ -156,7 +168,9 @@ class Search:
     def _narrow_again(self, plan: Plan) -> Plan:
         """The last widening may have gained so much that dear earlier ones are not needed."""
         worth = SPARE_COST * self._total(plan)
-        savings = {layer: self.cost(layer, plan[layer]) - self.cost(layer, self.narrowest[layer]) for layer in plan}
+        savings = {
+            layer: self.cost(layer, plan[layer]) - self.cost(layer, self.narrowest[layer]) for layer in plan
+        }
         retries = 0
         for layer in sorted(plan, key=lambda layer: -savings[layer]):
             added = self.alone(layer, self.narrowest[layer]) - self.alone(layer, plan[layer])
@@ -174,10 +188,16 @@ class Search:
         spare, noise = SPARE_COST * self._total(plan), self.measure(plan).noise
         trial = dict(plan)
         narrow = [layer for layer in plan if plan[layer] == "int8"]
-        shares = {layer: float((self.alone(layer, "int8") / np.maximum(noise, 1e-30)).max()) for layer in narrow}
-        prices = {layer: self.cost(layer, self.ladders[layer][1]) - self.cost(layer, "int8") for layer in narrow}
+        shares = {
+            layer: float((self.alone(layer, "int8") / np.maximum(noise, 1e-30)).max()) for layer in narrow
+        }
+        prices = {
+            layer: self.cost(layer, self.ladders[layer][1]) - self.cost(layer, "int8") for layer in narrow
+        }
         for layer in sorted(narrow, key=lambda layer: -shares[layer] / prices[layer]):
-            if prices[layer] <= spare and shares[layer] > 0.1 * prices[layer] / (SPARE_COST * self._total(plan)):
+            if prices[layer] <= spare and shares[layer] > 0.1 * prices[layer] / (
+                SPARE_COST * self._total(plan)
+            ):
                 trial[layer], spare = self.ladders[layer][1], spare - prices[layer]
         outcome = self.measure(trial)
         if not outcome.ok or badness(outcome.noise) > 0.9 * badness(noise):

@@ -1,4 +1,4 @@
-"""Runs candidates fast: a quantized graph as float arithmetic, and a model in stretches that can be swapped."""
+"""Runs candidates fast: a quantized graph as float arithmetic, and a model in swappable stretches."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import numpy as np
 
 from edgewright.ir import Array, Graph, Node, Quant, Value, constant, placeholder
 from edgewright.ir.elementwise import clip, mul, rint
-from edgewright.ir.integer import integer_bias, only_moves, sum_scale, sums_integers
-from edgewright.ir.operator import apply_many
+from edgewright.ir.integer import integer_bias, sum_scale, sums_integers
+from edgewright.ir.operator import apply_many, only_moves
 from edgewright.ir.rewrite import transform
 from edgewright.quantize.assemble import Assembly, Parameters, Plan, Recipe
 from edgewright.quantize.layers import Layer

@@ -41,9 +41,9 @@ class Spread:
         rows, (channels, bins) = self._rows(array), self.counts.shape
         gain = (bins - 0.01) / np.maximum(self.high - self.low, 1e-30)
         starts = np.arange(channels) * bins
-        index = (rows * gain.astype(np.float32)[:, None] - (self.low * gain).astype(np.float32)[:, None]).astype(
-            np.intp
-        )
+        index = (
+            rows * gain.astype(np.float32)[:, None] - (self.low * gain).astype(np.float32)[:, None]
+        ).astype(np.intp)
         index = np.clip(index, 0, bins - 1, out=index) + starts[:, None]
         counted = np.bincount(index.ravel(), minlength=self.counts.size)
         zeros = np.clip((-self.low * gain).astype(np.float32).astype(np.intp), 0, bins - 1) + starts
@@ -96,7 +96,9 @@ class Moments:
     def in_blocks(self, matrix: Array, fill: float = 0) -> Array:
         """[group, row, column] as [block, row, column of the block]."""
         (groups, rows, columns), (blocks, width, _) = matrix.shape, self.products.shape
-        padded = np.pad(matrix, ((0, 0), (0, 0), (0, blocks // groups * width - columns)), constant_values=fill)
+        padded = np.pad(
+            matrix, ((0, 0), (0, 0), (0, blocks // groups * width - columns)), constant_values=fill
+        )
         return padded.reshape(groups, rows, -1, width).swapaxes(1, 2).reshape(blocks, rows, width)
 
     def from_blocks(self, blocks: Array) -> Array:
@@ -120,11 +122,13 @@ class Moments:
             x = np.moveaxis(x, self.layer.channel_axis, -1)
             if any(map(any, window.pads)):
                 x = np.pad(x, ((0, 0), *window.pads, (0, 0)))
-            x = sliding_window_view(x, window.spans, tuple(range(1, places)))  # type: ignore[call-overload]
+            x = sliding_window_view(x, window.spans, tuple(range(1, places)))
             steps = (1, *window.strides, 1, *window.dilations)
             x = x[tuple(slice(None, None, step) for step in steps)]
         count = math.prod(x.shape[:places])
-        chosen = self._random.choice(count, MOST_ROWS, replace=False) if count > MOST_ROWS else np.arange(count)
+        chosen = (
+            self._random.choice(count, MOST_ROWS, replace=False) if count > MOST_ROWS else np.arange(count)
+        )
         return x[np.unravel_index(chosen, x.shape[:places])]
 
 

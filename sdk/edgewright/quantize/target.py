@@ -19,7 +19,9 @@ SPEEDS = {
 }
 OTHER_SPEEDS = (1.0, 0.5)
 # What onnxruntime has integer kernels for. Around anything else, rounding would only cost time.
-ONNXRUNTIME_KINDS = frozenset("conv depthwise matmul add mul average_pool max_pool concat sigmoid table".split())
+ONNXRUNTIME_KINDS = frozenset(
+    ["conv", "depthwise", "matmul", "add", "mul", "average_pool", "max_pool", "concat", "sigmoid", "table"]
+)
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,9 @@ def int4_grid(matrix: Array) -> Grid:
     groups = matrix.reshape(*matrix.shape[:2], -1, GROUP)
     widest = np.maximum(np.maximum(groups.max(3) / 7, groups.min(3) / -8), 1e-20)[..., None]
     steps = np.stack([widest * np.float32(share) for share in (1, 0.95, 0.9, 0.85)])
-    errors = [np.square(np.clip(np.rint(groups / s), -8, 7) * s - groups).sum(3, keepdims=True) for s in steps]
+    errors = [
+        np.square(np.clip(np.rint(groups / s), -8, 7) * s - groups).sum(3, keepdims=True) for s in steps
+    ]
     scale = np.take_along_axis(steps, np.argmin(errors, 0)[None], 0)[0, ..., 0]
     return Grid(scale, -8, 7, 4)
 

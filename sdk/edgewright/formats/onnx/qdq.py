@@ -37,6 +37,8 @@ def _parameters(quant: Quant, shape: Shape) -> tuple[Array, Array, dict[str, Any
         return scale.ravel(), zero.ravel(), {"axis": varying[0]}
     grouped = [axis for axis, count in enumerate(scale.shape) if count != shape[axis]] or [0]
     if len(grouped) > 1:
-        raise UnsupportedError(f"ONNX cannot hold scales of {list(scale.shape)} for a tensor of {list(shape)}.")
+        raise UnsupportedError(
+            f"ONNX cannot hold scales of {list(scale.shape)} for a tensor of {list(shape)}."
+        )
     axis = grouped[0]
     return scale, zero, {"axis": axis, "block_size": shape[axis] // scale.shape[axis]}

@@ -1,4 +1,4 @@
-"""Quantized operators. ONNX's integer tensors are plain; here they gain their Quant where they are dequantized.
+"""Quantized operators. ONNX's integer tensors are plain, and gain their Quant where they are dequantized.
 
 Each QLinear operator is read as its float operator between DequantizeLinear and QuantizeLinear, and
 `passes.qdq.fuse_qdq` then makes integer nodes of all of them alike.
@@ -43,7 +43,11 @@ def _aligned(term: Value, shape: Shape, axis: int, block: int, repeat: bool) -> 
         return m.reshape(term, [size if i == axis else 1 for i, size in enumerate(shape)])
     blocks = tuple(math.ceil(size / block) if i == axis else size for i, size in enumerate(shape))
     require(term.shape == blocks, f"scales of {list(term.shape)} for blocks of {list(blocks)}")
-    return m.gather(term, constant(np.arange(shape[axis]) // block), axis) if repeat or shape[axis] % block else term
+    return (
+        m.gather(term, constant(np.arange(shape[axis]) // block), axis)
+        if repeat or shape[axis] % block
+        else term
+    )
 
 
 @onnx_op("QuantizeLinear", MICROSOFT + "QuantizeLinear")
@@ -58,7 +62,9 @@ def quantize(
     saturate: int = 1,
     precision: int = 0,
 ) -> Value:
-    dtype, bits = _storage(zero.dtype if zero else numpy_type(output_dtype) if output_dtype else np.dtype("u1"))
+    dtype, bits = _storage(
+        zero.dtype if zero else numpy_type(output_dtype) if output_dtype else np.dtype("u1")
+    )
     low, high = Quant.of(1, 0, dtype, bits).limits
     working = numpy_type(precision) if precision else scale.dtype
     steps = e.div(e.cast(x, working), e.cast(_aligned(scale, x.shape, axis, block_size, True), working))
@@ -71,7 +77,13 @@ def quantize(
 
 @onnx_op("DequantizeLinear", MICROSOFT + "DequantizeLinear")
 def dequantize(
-    x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
 ) -> Value:
     dtype, bits = _storage(x.dtype)
     x, real = _plain(x), numpy_type(output_dtype) if output_dtype else scale.dtype
@@ -109,7 +121,9 @@ def _with_quant(x: Value, quant: Quant) -> Value:
 def _rounded(source: Value, quant: Quant, sources: tuple[str, ...]) -> Value:
     if source.op == "clip" and quant.dtype == np.int16 and not quant.zero:
         # A clip to a power of two is how a 16-bit input is kept from overflowing its product's sum.
-        steps = [round(end / float(quant.scale)) for end in source.producer.attrs.values() if math.isfinite(end)]
+        steps = [
+            round(end / float(quant.scale)) for end in source.producer.attrs.values() if math.isfinite(end)
+        ]
         for bits in range(9, 16):
             if (narrow := Quant.of(quant.scale, 0, np.int16, bits)).limits == tuple(steps):
                 source, quant = source.producer.inputs[0], narrow
@@ -163,6 +177,10 @@ def _real(x: Value, scale: Value, zero: Value | None, axis: int = -1) -> Value:
     return dequantize(x, e.cast(scale, np.float32), zero, axis=axis)
 
 
+def _padded(inputs: tuple[Any, ...], count: int) -> list[Any]:
+    return [*inputs, *[None] * (count - len(inputs))]
+
+
 def _stored(real: Value, scale: Value, zero: Value | None, like: Value) -> Value:
     return quantize(real, e.cast(scale, np.float32), zero or constant(0, like.dtype))
 
@@ -186,13 +204,15 @@ def qlinear_conv(
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *biases = inputs
     bias = _real(biases[0], e.mul(x_scale, w_scale), None) if biases else None
     window = {"auto_pad": auto_pad, "dilations": dilations, "kernel_shape": kernel_shape, "pads": pads}
-    y = conv(_real(x, x_scale, x_zero), _real(w, w_scale, w_zero, 0), bias, group=group, strides=strides, **window)
+    y = conv(
+        _real(x, x_scale, x_zero), _real(w, w_scale, w_zero, 0), bias, group=group, strides=strides, **window
+    )
     return _stored(y, y_scale, y_zero, x)
 
 
 @onnx_op(MICROSOFT + "QGemm")
 def qgemm(*inputs: Any, alpha: float = 1, transA: int = 0, transB: int = 0, call: Call) -> Value:
-    a, a_scale, a_zero, b, b_scale, b_zero, c, y_scale, y_zero = (*inputs, None, None, None)[:9]
+    a, a_scale, a_zero, b, b_scale, b_zero, c, y_scale, y_zero = _padded(inputs, 9)
     bias = _real(c, e.mul(e.mul(a_scale, b_scale), alpha), None) if c else None
     operands = _real(a, a_scale, a_zero), _real(b, b_scale, b_zero, 0 if transB else 1), bias
     y = call("Gemm", *operands, alpha=float(alpha), transA=transA, transB=transB)
@@ -262,7 +282,7 @@ def qlinear_concat(scale: Value, zero: Value, *inputs: Any, axis: int) -> Value:
 
 @onnx_op(MICROSOFT + "MatMulIntegerToFloat")
 def matmul_integer_to_float(*inputs: Any) -> Value:
-    a, b, a_scale, b_scale, a_zero, b_zero, bias = (*inputs, None, None, None)[:7]
+    a, b, a_scale, b_scale, a_zero, b_zero, bias = _padded(inputs, 7)
     y = e.mul(e.cast(matmul_integer(a, b, a_zero, b_zero), a_scale.dtype), e.mul(a_scale, b_scale))
     return e.add(y, bias) if bias else y
 
@@ -275,20 +295,32 @@ def dynamic_quantize_matmul(a: Value, b: Value, b_scale: Value, *rest: Any) -> V
 
 @onnx_op(MICROSOFT + "MatMulNBits")
 def matmul_n_bits(
-    a: Value, b: Value, scales: Value, *rest: Any, K: int, N: int, block_size: int, bits: int = 4, accuracy_level: int = 0
+    a: Value,
+    b: Value,
+    scales: Value,
+    *rest: Any,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
 ) -> Value:
-    zeros, groups, bias = (*rest, None, None, None)[:3]
+    zeros, groups, bias = _padded(rest, 3)
     supported(bits in (2, 4, 8) and not groups and (not zeros or zeros.dtype == np.uint8), "this form of it")
     blocks, middle = math.ceil(K / block_size), 1 << bits - 1
 
     def unpacked(packed: Value, count: int) -> Value:
         """As [count, N], and signed."""
         parts = known(packed, "weights").reshape(N, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)
-        return constant((parts & 2 * middle - 1).reshape(N, -1)[:, :count].T.astype(np.int16) - middle, np.int8)
+        return constant(
+            (parts & 2 * middle - 1).reshape(N, -1)[:, :count].T.astype(np.int16) - middle, np.int8
+        )
 
     zero = unpacked(zeros, blocks).array if zeros else np.zeros((blocks, N))
     steps = constant(known(scales, "scales").reshape(N, blocks).T, np.float32)
-    terms = (_aligned(term, (K, N), 0, block_size, False).array for term in (steps, constant(zero, np.int8)))
-    w = constant(unpacked(b, K).array, quant=Quant.of(*terms, np.int8, bits))  # type: ignore[misc]
+    scale, zero = (
+        _aligned(term, (K, N), 0, block_size, False).array for term in (steps, constant(zero, np.int8))
+    )
+    w = constant(unpacked(b, K).array, quant=Quant.of(scale, zero, np.int8, bits))
     y = e.cast(matmul(e.cast(a, np.float32), e.convert(w, None)), a.dtype)
     return e.add(y, bias) if bias else y
