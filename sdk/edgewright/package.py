@@ -21,7 +21,7 @@ from edgewright.files import StrPath, replacing
 from edgewright.targets.boards import Machine, host_machine, require_fit
 
 if TYPE_CHECKING:
-    from edgewright.session import Session
+    from edgewright.session import Arrays, Session
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -136,6 +136,19 @@ class Package:
     def steps(self) -> list[dict[str, Any]]:
         """The native runtime's steps, as `codegen.library.Step` describes them."""
         return json.loads((self.folder / "steps.json").read_bytes()) if "steps.json" in self.files else []
+
+    def cases(self) -> tuple[list[Arrays], list[Arrays]]:
+        """The self-check: seeded inputs to run in turn from a zero state, and the outputs that they give."""
+        import numpy as np
+
+        inputs: list[Arrays] = []
+        outputs: list[Arrays] = []
+        with (self.folder / "check.bin").open("rb") as stream:
+            while not inputs or stream.tell() < self.files["check.bin"].size:
+                for runs, tensors in ((inputs, self.manifest.inputs), (outputs, self.manifest.outputs)):
+                    flat = {t: np.frombuffer(stream.read(t.nbytes), t.dtype) for t in tensors}
+                    runs.append({t.name: array.reshape(t.shape).copy() for t, array in flat.items()})
+        return inputs, outputs
 
     def require_fit(self, machine: Machine, device: str) -> None:
         """Refuses a machine that cannot run this package, and names the right board."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgewright.build.release import describe, precision_of
+from edgewright.build.release import describe, precision_of, uses_half
 from edgewright.codegen.header import caller_tensors
 from edgewright.errors import InputError
 from edgewright.files import StrPath, suggest, write_file
@@ -64,7 +64,7 @@ class Model:
     @property
     def criteria(self) -> Criteria:
         """What its outputs are held to, beside the source model's."""
-        half = HALF_SNR_DB if self.precision == "fp16" else None
+        half = HALF_SNR_DB if uses_half(self.graph) else None
         criteria = self.quantization.criteria if self.quantization else Criteria.of(self.graph, half)
         hidden = self.graph.states.values()
         return replace(criteria, parts=tuple(part for part in criteria.parts if part.output not in hidden))
@@ -91,10 +91,9 @@ class Model:
             write_file(path, write_onnx(self.graph).SerializeToString())
         else:
             from edgewright.formats.circle import write_circle
+            from edgewright.targets.runtimes import BY_SUFFIX
 
-            write_file(
-                path, write_circle(self.graph, "litert" if ending == ".tflite" else runtime or "circle")
-            )
+            write_file(path, write_circle(self.graph, runtime or BY_SUFFIX[ending].name))
 
 
 def check_ending(path: StrPath) -> str:
@@ -153,11 +152,9 @@ def load(
 def _read_circle(file: Path, shapes: Mapping[str, Sequence[int]], fixed: Mapping[str, ArrayLike]) -> Source:
     from edgewright.formats.circle import read_circle
 
-    graph = read_circle(file)
-    own = {name: value.shape for name, value in graph.inputs.items()}
-    if fixed or any(own.get(name) != tuple(shape) for name, shape in shapes.items()):
-        raise InputError(f"The inputs of {file} are set to {own}. To change them, convert its source again.")
-    return Source(graph, path=file)
+    if fixed:
+        raise InputError(f"Inputs of {file} cannot be fixed. Convert it to .onnx first.")
+    return Source(read_circle(file, shapes), path=file)
 
 
 def _read_onnx(

@@ -10,9 +10,9 @@ from edgewright.resources import resource
 from edgewright.targets.boards import Board
 
 # NAME.h is on the app's include path, where it must not hide one of these.
-_TAKEN_HEADERS = """alloca assert complex cpuid ctype edge edge_model edge_pool endian errno fcntl features fenv
-    float limits locale malloc math memory pool pthread sched search signal stddef stdint stdio stdlib string
-    strings time unistd wchar"""
+_TAKEN_HEADERS = """alloca assert complex cpuid ctype edge edge_model edge_pool endian errno fcntl features
+    fenv float limits locale malloc math memory pool pthread sched search signal stddef stdint stdio stdlib
+    string strings time unistd wchar"""
 
 # Where each feature's bit is: in the kernel's AT_HWCAP on Arm; and in CPUID's leaf and register on x86.
 _ARM_BITS = {"asimd": 1, "atomics": 8, "asimdhp": 10, "asimdrdm": 12, "asimddp": 20}
@@ -85,7 +85,7 @@ def _weights(name: str, weights: bytes) -> Iterator[str]:
 def _cpu_check(name: str, board: Board) -> str:
     def refusal(word: str, bits: dict[str, int]) -> list[str]:
         return [
-            f'if (!({word} >> {bit} & 1)) return "{name} was built for a CPU with {feature}, which this one lacks";'
+            f'if (!({word} >> {bit} & 1)) return "{name} needs a CPU with {feature}, which this one lacks";'
             for feature, bit in bits.items()
             if feature in board.features
         ]

@@ -10,13 +10,14 @@ import numpy as np
 
 from edgewright.build.runner import RUNNER_FLAGS, plan_files, runner_sources
 from edgewright.build.runtimes import Job, find_runtime
-from edgewright.build.toolchain import compile_c
+from edgewright.build.toolchain import Toolchain, compile_c
 from edgewright.codegen.header import caller_tensors
 from edgewright.ir import Array, Graph, Node, Value
 from edgewright.ir.integer import sums_integers
 from edgewright.ir.linear import macs
 from edgewright.ir.operator import OPERATORS
 from edgewright.package import Manifest, Tensor, seal
+from edgewright.targets.boards import Board
 
 FLOAT_TOLERANCE = 1e-4
 HALF_TOLERANCE = 2e-2
@@ -39,8 +40,6 @@ def assemble(
 ) -> None:
     graph, board = job.graph, job.board
     payload = find_runtime(runtime).build(job)
-    sources = {path.name: path for path in runner_sources(runtime)}
-    runner = compile_c(sources, board, "program", RUNNER_FLAGS, job.toolchain)
     inputs, outputs = caller_tensors(graph)
     share = _tolerance(graph, payload.exact)
     plan = plan_files(
@@ -55,15 +54,7 @@ def assemble(
         steps=payload.steps,
         options=payload.options,
     )
-    files: dict[str, bytes | Path] = {**payload.files, **plan, "runner": runner}
-    for relative, content in files.items():
-        path = folder / relative
-        path.parent.mkdir(exist_ok=True)
-        if isinstance(content, Path):
-            shutil.copyfile(content, path)
-        else:
-            path.write_bytes(content)
-    (folder / "runner").chmod(0o755)
+    write_files(folder, {**payload.files, **plan}, runtime, board, job.toolchain)
     manifest = Manifest(
         name=name,
         runtime=runtime,
@@ -87,6 +78,22 @@ def assemble(
     seal(folder, manifest)
 
 
+def write_files(
+    folder: Path, files: Mapping[str, bytes | Path], runtime: str, board: Board, toolchain: Toolchain
+) -> None:
+    """Writes them, and the runtime's runner."""
+    sources = {path.name: path for path in runner_sources(runtime)}
+    runner = compile_c(sources, board, "program", RUNNER_FLAGS, toolchain)
+    for relative, content in {**files, "runner": runner}.items():
+        path = folder / relative
+        path.parent.mkdir(exist_ok=True)
+        if isinstance(content, Path):
+            shutil.copyfile(content, path)
+        else:
+            path.write_bytes(content)
+    (folder / "runner").chmod(0o755)
+
+
 def describe(values: Mapping[str, Value]) -> tuple[Tensor, ...]:
     def tensor(name: str, value: Value) -> Tensor:
         shape = tuple(map(int, value.shape))
@@ -98,18 +105,21 @@ def describe(values: Mapping[str, Value]) -> tuple[Tensor, ...]:
 
 
 def precision_of(graph: Graph) -> str:
-    """The narrowest kind of number that the model computes with."""
-    values = [value for node in graph.nodes for value in node.inputs]
-    if bits := [value.quant.bits for value in values if value.quant]:
-        return f"int{min(bits)}"
-    return "fp16" if any(value.dtype == np.float16 for value in values) else "fp32"
+    """The narrowest kind of number that the model's layers take."""
+    bits = [value.quant.bits for node in graph.nodes for value in node.inputs if value.quant]
+    return f"int{min(bits)}" if bits else "fp32"
+
+
+def uses_half(graph: Graph) -> bool:
+    """Whether it rounds to float16 anywhere, as a model that was saved in float16 does at its edges."""
+    return any(value.dtype == np.float16 for node in graph.nodes for value in (*node.inputs, *node.outputs))
 
 
 def _tolerance(graph: Graph, exact: bool) -> float:
     """As a share of an output's largest value."""
     rounding = [node for node in graph.nodes if node.quantized]
     if not rounding:
-        return HALF_TOLERANCE if precision_of(graph) == "fp16" else FLOAT_TOLERANCE
+        return HALF_TOLERANCE if uses_half(graph) else FLOAT_TOLERANCE
     return FLOAT_TOLERANCE if exact and all(map(_reproducible, graph.nodes)) else INEXACT_TOLERANCE
 
 

@@ -90,6 +90,13 @@ BUILDING = (*READING, "board", "runtime", "threads", "toolchain", "library", "no
 CONNECTING = ("devices", "ssh_config", "remote_dir", "accept_new_host_key")
 LIMITS = tuple(name for name in _OPTIONS if name.startswith("limits__"))
 
+WEIGHTS = click.option(
+    "--weights",
+    type=click.Choice(["embed", "file"]),
+    default="embed",
+    help="For C and libraries: inside the code (the default), or in a file to map.",
+)
+
 
 def shared(*names: str, use_config: bool = True) -> Decorator:
     """Gives a command these options, and --json and --config, all as its first argument: a Settings."""

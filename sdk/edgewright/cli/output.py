@@ -7,11 +7,13 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from edgewright.progress import Progress
+from edgewright.units import size
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -53,6 +55,17 @@ def report_failure(message: str) -> None:
     meta = click.get_current_context().meta
     if meta.get(WANTS_JSON) and not meta.get(_PRINTED_JSON):
         print_json({"ok": False, "error": message})
+
+
+def report_files(paths: Sequence[Path], notes: Sequence[str], as_json: bool, **facts: str) -> None:
+    for text in notes:
+        note(text)
+    if as_json:
+        print_json({"ok": True, **facts, "files": paths, "notes": notes})
+        return
+    about = "".join(f", {key} {value}" for key, value in facts.items())
+    for path in paths:
+        say(f"Wrote {path} ({size(path.stat().st_size)}{about})")
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -27,7 +27,7 @@ _MODEL_KEYS: Kinds = {
     "budget": (str, float),
     "all_integer": bool,
 }
-_KEYS: Kinds = {
+KEYS: Kinds = {
     **_MODEL_KEYS,
     **dict.fromkeys(["board", "runtime", "toolchain", "library", "ssh_config", "remote_dir"], str),
     "threads": int,
@@ -128,6 +128,14 @@ class Settings:
         else:
             check_model_file(self.recipe.path)
 
+    def refuse_overwriting(self, output: Path, *inputs: Path) -> None:
+        """An output must not take the place of a file that the command reads."""
+        for read in filter(None, (self.model, self.data, self.labels, *inputs)):
+            if output.exists() and Path(read).exists() and output.samefile(read):
+                raise InputError(
+                    f"Writing {output} would destroy an input of this command. Name another file."
+                )
+
     def package(self, board: Board | str | None = None) -> Package:
         """MODEL if it is a package, or else its build for --board, or else for `board`, or for the host."""
         if self.is_package:
@@ -171,7 +179,7 @@ class Settings:
 
 def read_config(path: Path) -> dict[str, Any]:
     """The file's keys, with its paths made relative to the current folder."""
-    table = read_toml(path, _KEYS)
+    table = read_toml(path, KEYS)
     check_table(table.get("limits", {}), _LIMITS, f"[limits] of {path}")
     for key, kind in (("states", str), ("groups", list), ("shapes", (str, list))):
         check_table(table.get(key, {}), dict.fromkeys(table.get(key, {}), kind), f"[{key}] of {path}")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import importlib.util
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from edgewright.ort import open_session
 Arrays = dict[str, Array]
 Run = Callable[[Mapping[str, Array]], Arrays]
 EVALUATOR = "NumPy evaluator"
+DRAWS = (None, 1, 0)  # of seeded inputs: at random; then with positive reals, and every integer this number
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Source:
             assert run
             return lambda feeds: run({**feeds, **self.fixed})
         if runtime == "onnxruntime":
-            session = open_session(self.onnx.SerializeToString(), threads)
+            session = open_session(self.onnx.SerializeToString(), threads, spin=True)
         else:
             from onnx.reference import ReferenceEvaluator
 
@@ -112,6 +115,29 @@ class Source:
                 return judged[-1]
         return judged[0]
 
+    def tensors(self, names: Collection[str], feed: Arrays) -> Answer:
+        """Those of the named inner tensors that the source has, on a first run."""
+        feed = {**feed, **zero_state(self.graph)}
+        if self.onnx is not None:
+            exposed = copy.deepcopy(self.onnx)
+            made = {name for node in exposed.graph.node for name in node.output}
+            wanted = sorted(made.intersection(names))
+            for name in set(wanted) - {info.name for info in exposed.graph.output}:
+                exposed.graph.output.add(name=name)
+            with contextlib.suppress(Exception):  # as in `answers`
+                session = open_session(exposed.SerializeToString(), optimize=False)
+                arrays = session.run(wanted, {**feed, **self.fixed}) if wanted else []
+                return Answer("onnxruntime", [dict(zip(wanted, arrays, strict=True))])
+        seen: Arrays = {}
+
+        def watch(value: Value, array: Array) -> None:
+            if value.name in names:
+                real = value.quant.real(array) if value.quant else array
+                seen[value.name] = real.transpose(np.argsort(value.axes)) if value.axes else real
+
+        evaluate(self.graph, feed, watch)
+        return Answer(EVALUATOR, [seen])
+
 
 def zero_state(graph: Graph) -> Arrays:
     return {name: np.zeros(graph.inputs[name].shape, graph.inputs[name].dtype) for name in graph.states}
@@ -143,16 +169,8 @@ def seeded_run(graph: Graph, count: int) -> tuple[list[Arrays], list[Arrays]]:
     """
     failure = None
     fallback = None
-    for plain in (None, 1, 0):
-        random = np.random.default_rng(0)
-        feeds = [
-            {
-                name: _seeded(value, random, plain)
-                for name, value in graph.inputs.items()
-                if name not in graph.states
-            }
-            for _ in range(count)
-        ]
+    for plain in DRAWS:
+        feeds = seeded_inputs(graph, count, plain)
         try:
             outputs = stream(graph, lambda feed: evaluate(graph, feed), feeds)
         except EdgeError as error:
@@ -164,6 +182,12 @@ def seeded_run(graph: Graph, count: int) -> tuple[list[Arrays], list[Arrays]]:
     if fallback is None:
         raise EdgeError(f"The model fails on each seeded input, so a device could not check it: {failure}")
     return fallback
+
+
+def seeded_inputs(graph: Graph, count: int, plain: int | None) -> list[Arrays]:
+    random = np.random.default_rng(0)
+    taken = {name: value for name, value in graph.inputs.items() if name not in graph.states}
+    return [{name: _seeded(value, random, plain) for name, value in taken.items()} for _ in range(count)]
 
 
 def _seeded(value: Value, random: np.random.Generator, plain: int | None) -> Array:

@@ -1,0 +1,45 @@
+"""One inference's inputs from a file, and its outputs to a file or to class names."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgewright.api.measuring import samples_for
+from edgewright.errors import InputError
+from edgewright.files import replacing
+from edgewright.formats.images import Images
+from edgewright.measure.source import Arrays
+from edgewright.package import Package
+
+
+def read_inputs(package: Package, path: Path, images: Mapping[str, Any]) -> tuple[Arrays, int]:
+    """The file's first sample, and how many it holds. `images` overrides the package's own settings."""
+    stored = Images.from_json(package.manifest.images)
+    if images and not images.get("fold"):
+        stored = Images.from_json({**package.manifest.images, **images})
+    samples = samples_for(package, path, stored)
+    return samples[0], len(samples)
+
+
+def write_arrays(path: Path, arrays: Arrays) -> None:
+    """As np.savez, which cannot take every name, and would change the file's."""
+    with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+
+
+def top_five(package: Package, outputs: Arrays, classes: Sequence[str]) -> list[tuple[str, float]]:
+    from edgewright.measure.classes import top_classes
+
+    if not package.manifest.outputs:
+        raise InputError("The model has no outputs to label.")
+    fitting = [tensor for tensor in package.manifest.outputs if len(classes) in tensor.shape]
+    tensor = (fitting or package.manifest.outputs)[0]
+    scores = outputs[tensor.name].astype(np.float32)
+    return top_classes((scores - tensor.zero) * tensor.scale if tensor.scale else scores, classes)

@@ -1,0 +1,66 @@
+"""edge build"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from edgewright.cli.options import BUILDING, PATH, WEIGHTS, shared
+from edgewright.cli.output import report_files
+from edgewright.cli.settings import Settings
+from edgewright.errors import InputError
+
+if TYPE_CHECKING:
+    from edgewright.api.building import Weights
+
+
+@click.command()
+@click.option(
+    "-o", "--output", type=PATH, help="X.edge, or a library: libX.a or libX.so. Default: NAME.edge."
+)
+@click.option(
+    "--installer", is_flag=True, help="Write a shell file that installs, checks and activates itself."
+)
+@WEIGHTS
+@shared(*BUILDING)
+def build(settings: Settings, output: Path | None, installer: bool, weights: "Weights") -> None:
+    """Build MODEL for a board: a package, an installer, or a C library with its header."""
+    settings.check()
+    if output:
+        settings.refuse_overwriting(output)
+    if output and output.suffix in (".a", ".so", ".dylib") and not installer:
+        _library(settings, output, weights)
+        return
+    if output and output.suffix != ".edge" and not installer:
+        raise InputError(f"Cannot write {output}: its name must end in .edge, .a or .so.")
+    package = settings.package()
+    output = output or Path(f"{package.name}.{'run' if installer else 'edge'}")
+    if installer:
+        from edgewright.api.fleet import write_installer
+
+        write_installer(package, output)
+    else:
+        package.save(output)
+    manifest = package.manifest
+    facts = {"name": package.name, "release": package.release, "board": manifest.board}
+    report_files([output], manifest.notes, settings.json, **facts)
+
+
+def _library(settings: Settings, output: Path, weights: "Weights") -> None:
+    from edgewright.api.building import export_library
+
+    if settings.runtime not in (None, "native"):
+        raise InputError(f"A library holds generated C, so it cannot use the {settings.runtime} runtime.")
+    with settings.progress.shown() as progress:
+        model = settings.recipe.model
+        progress("Compiling", 0, 0)
+        files = export_library(
+            model,
+            output,
+            settings.board or "host",
+            settings.threads,
+            weights=weights,
+            toolchain=settings.toolchain,
+            verify=not settings.no_verify,
+        )
+    report_files(files, model.graph.notes, settings.json)

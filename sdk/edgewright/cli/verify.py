@@ -1,0 +1,51 @@
+"""edge verify"""
+
+import click
+
+from edgewright.cli.options import BUILDING, CONNECTING, shared
+from edgewright.cli.output import note, print_json, print_table, say
+from edgewright.cli.settings import Settings
+
+_AROUND = 3
+
+
+@click.command()
+@click.option("--layers", "all_layers", is_flag=True, help="List every layer's error.")
+@shared(*(name for name in BUILDING if name != "no_verify"), *CONNECTING)
+def verify(settings: Settings, all_layers: bool) -> None:
+    """Compare MODEL on a device with the source model, and name the first layer that diverges.
+
+    It runs on --data if there is any, and else on seeded inputs.
+    """
+    from edgewright.api import measuring
+
+    settings.no_verify = True  # or a model that was misread would not get as far as its layers
+    with settings.device_and_package() as (device, package), settings.progress.shown() as progress:
+        model = None if settings.is_package else settings.recipe.model
+        if settings.is_package and settings.data:
+            note("A package holds no source model to run on --data, so its seeded inputs are used.")
+        result = measuring.verify(package, device, model, settings.data, progress=progress)
+    if settings.json:
+        print_json({"device": device.name, **result.to_json()})
+    else:
+        layers, first = result.layers, result.first_divergent
+        if not all_layers:
+            index = layers.index(first) if first else 0
+            layers = layers[max(index - _AROUND, 0) : index + _AROUND] if first else ()
+        if layers:
+            rows = [
+                (one.name, one.tensor, error_text(one.error), f"{one.snr_db:.0f} dB", "<" * (one is first))
+                for one in layers
+            ]
+            print_table("", ["Layer", "Tensor", ">Error", ">SNR", ""], rows)
+        verdicts = [(v.name, "ok" if v.ok else "FAILS", v.detail) for v in result.comparison.verdicts]
+        print_table("", ["Output", "", "Measure"], verdicts)
+        if result.ok:
+            say(
+                f"{package.name} on {device.name} agrees with {result.reference} on {result.inputs}.", "green"
+            )
+    result.require()
+
+
+def error_text(error: float | None) -> str:
+    return "not finite" if error is None else f"{error:.1e}"
