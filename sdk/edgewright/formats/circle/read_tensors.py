@@ -8,6 +8,7 @@ import numpy as np
 
 from edgewright.errors import UnsupportedError
 from edgewright.formats.circle.call import READERS, Call, activated, reads
+from edgewright.formats.circle.schema import sampling
 from edgewright.ir import elementwise as e
 from edgewright.ir.graph import Value, constant
 from edgewright.ir.limits import check_tensor
@@ -15,7 +16,7 @@ from edgewright.ir.linear import Window, pool
 from edgewright.ir.movement import Pads, axis_of, concat, expand, gather, pad, reshape, sliced, transpose
 from edgewright.ir.operator import require
 from edgewright.ir.reductions import reduce
-from edgewright.ir.resize import Sampling, resize
+from edgewright.ir.resize import resize
 
 
 def _number(call: Call, index: int) -> int:
@@ -265,16 +266,6 @@ def _cumsum(call: Call) -> Value:
     window = Window.of([size], pads=[(0, reach) if options.reverse else (reach, 0)])
     kept = slice(-size, None) if options.reverse else slice(size)
     return reshape(sliced(pool(rows, "sum", window, channels_last=True), {1: kept}), x.shape)
-
-
-def sampling(source: int, size: int, linear: bool, corners: bool, centres: bool) -> Sampling:
-    """What a resize with these options does along one axis."""
-    if linear:
-        coordinates = "align_corners" if corners else "half_pixel" if centres else "asymmetric"
-        return Sampling(source, size, "linear", coordinates)
-    if corners:
-        return Sampling(source, size, "nearest", "align_corners", "round_prefer_ceil")
-    return Sampling(source, size, "nearest", "tf_half_pixel_for_nn" if centres else "asymmetric", "floor")
 
 
 def _resize(call: Call, name: str) -> Value:

@@ -8,6 +8,7 @@ from circle_schema import circle
 from edgewright.ir.graph import Shape
 from edgewright.ir.linear import Window
 from edgewright.ir.movement import Pads
+from edgewright.ir.resize import Sampling
 
 IDENTIFIERS = {"circle": b"CIR0", "tflite": b"TFL3"}
 SAME, VALID = 0, 1
@@ -43,3 +44,13 @@ def same_pads(space: Shape, window: Window) -> Pads:
     axes = zip(space, window.strides, window.spans, strict=True)
     totals = (max((-(-size // stride) - 1) * stride + span - size, 0) for size, stride, span in axes)
     return tuple((total // 2, total - total // 2) for total in totals)
+
+
+def sampling(source: int, size: int, linear: bool, corners: bool, centres: bool) -> Sampling:
+    """What a resize with these options does along one axis."""
+    if linear:
+        coordinates = "align_corners" if corners else "half_pixel" if centres else "asymmetric"
+        return Sampling(source, size, "linear", coordinates)
+    if corners:
+        return Sampling(source, size, "nearest", "align_corners", "round_prefer_ceil")
+    return Sampling(source, size, "nearest", "tf_half_pixel_for_nn" if centres else "asymmetric", "floor")
