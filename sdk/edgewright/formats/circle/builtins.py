@@ -172,7 +172,9 @@ def _softmax(node: Node, _: Runtime) -> Builtin | None:
 
 @_on_floats("mean", "reduce", integers=lambda node: _one_type(node) and node.attrs["axes"] == (1, 2))
 def _reduce(node: Node, _: Runtime) -> Builtin | None:
-    name = {None: "MEAN", "sum": "SUM", "max": "REDUCE_MAX", "prod": "REDUCE_PROD"}.get(node.attrs.get("kind"))
+    name = {None: "MEAN", "sum": "SUM", "max": "REDUCE_MAX", "prod": "REDUCE_PROD"}.get(
+        node.attrs.get("kind")
+    )
     if not name or not node.attrs["axes"]:
         return None
     axes = [axis % node.output.rank for axis in node.attrs["axes"]]

@@ -9,7 +9,13 @@ from edgewright.formats.circle.builtins import FUSING, builtin_for, kind
 from edgewright.formats.circle.call import real, saturates_within
 from edgewright.formats.circle.lowering import ANY_ELEMENTWISE, FORMULAS, RESHAPINGS
 from edgewright.formats.circle.schema import ACTIVATIONS
-from edgewright.formats.circle.storage import eight_bits_as, in_float, round_in_layers, storable, widen_unstorable
+from edgewright.formats.circle.storage import (
+    eight_bits_as,
+    in_float,
+    round_in_layers,
+    storable,
+    widen_unstorable,
+)
 from edgewright.ir.elementwise import add, cast, convert, less, mul
 from edgewright.ir.graph import Graph, Node, Value, constant
 from edgewright.ir.integer import store
@@ -50,7 +56,9 @@ def legalize(graph: Graph, runtime: Runtime) -> Legal:
     for dtype in (np.int8, np.uint8):
         if best.in_float:
             other = _Legalizer(runtime).run(eight_bits_as(graph, np.dtype(dtype)))
-            best = min(best, other, key=lambda legal: sum(macs(n) + n.outputs[0].size for n in legal.in_float))
+            best = min(
+                best, other, key=lambda legal: sum(macs(n) + n.outputs[0].size for n in legal.in_float)
+            )
     return best
 
 
@@ -137,7 +145,10 @@ class _Legalizer:
             return [constant(np.zeros(y.shape, y.dtype), quant=y.quant) for y in node.outputs]
         if node.op != "concat" and not all(value.size for value in node.inputs):
             return None
-        ways = [*RESHAPINGS[node.op], *(RESHAPINGS[ANY_ELEMENTWISE] if operator.kind == "elementwise" else ())]
+        ways = [
+            *RESHAPINGS[node.op],
+            *(RESHAPINGS[ANY_ELEMENTWISE] if operator.kind == "elementwise" else ()),
+        ]
         for lower in ways + ([] if node.quantized else FORMULAS[node.op]):
             if result := lower(node, self.runtime):
                 return as_list(result)
@@ -156,7 +167,11 @@ class _Legalizer:
 
     def _line(self, node: Node) -> str:
         types = " and ".join(dict.fromkeys(kind(value) for value in node.inputs))
-        what = f"{node.op} from {types} to {node.outputs[0].dtype}" if node.op == "cast" else f"{node.op} on {types}"
+        what = (
+            f"{node.op} from {types} to {node.outputs[0].dtype}"
+            if node.op == "cast"
+            else f"{node.op} on {types}"
+        )
         if not all(value.size for value in node.inputs):
             what = f"{node.op} on an empty tensor"
         return f"{what}, in {node.sources[0]!r}" if node.sources else what

@@ -96,7 +96,9 @@ def _reduce(node: Node, _: Runtime) -> Value | None:
     join = {"sum": e.add, "prod": e.mul, "max": e.maximum, "min": e.minimum}[how]
     for axis in node.attrs["axes"]:
         while half := x.shape[axis] // 2:  # fold the axis in two, again and again
-            first, second, odd = (sliced(x, {axis: slice(n * half, None if n == 2 else (n + 1) * half)}) for n in range(3))
+            first, second, odd = (
+                sliced(x, {axis: slice(n * half, None if n == 2 else (n + 1) * half)}) for n in range(3)
+            )
             x = concat([join(first, second), *([odd] if odd.size else [])], axis)
     return x
 
@@ -105,8 +107,14 @@ def in_wider_type(node: Node, runtime: Runtime) -> Value | None:
     """Runs a node in a type that holds every value of its own."""
     if len(node.outputs) > 1:
         return None
-    moves = OPERATORS[node.op].kind == "movement" or node.op == "where" or node.attrs.get("kind") in ("max", "min")
-    carried = node.inputs[1:] if node.op == "where" else node.inputs[:1] if node.op == "gather" else node.inputs
+    moves = (
+        OPERATORS[node.op].kind == "movement"
+        or node.op == "where"
+        or node.attrs.get("kind") in ("max", "min")
+    )
+    carried = (
+        node.inputs[1:] if node.op == "where" else node.inputs[:1] if node.op == "gather" else node.inputs
+    )
     dtype = carried[0].dtype
     if node.op in ("cast", "bitcast", "reshape") or dtype.kind not in "biu" or dtype.itemsize > 4:
         return None
@@ -125,9 +133,15 @@ def in_wider_type(node: Node, runtime: Runtime) -> Value | None:
 def _few_integers(node: Node, _: Runtime) -> Value | None:
     """Where no kernel moves wide integers, a short list of them is put together from slices."""
     x, y = node.inputs[0], node.output
-    if kind(x) not in ("int32", "int64") or y.size > 256 or any(other.data is None for other in node.inputs[1:]):
+    if (
+        kind(x) not in ("int32", "int64")
+        or y.size > 256
+        or any(other.data is None for other in node.inputs[1:])
+    ):
         return None
     numbered = constant(np.arange(x.size).reshape(x.shape))
     places = apply(node.op, numbered, *node.inputs[1:], **node.attrs).array.ravel()
     flat = reshape(x, [-1])
-    return reshape(concat([sliced(flat, {0: slice(place, place + 1)}) for place in places.tolist()], 0), y.shape)
+    return reshape(
+        concat([sliced(flat, {0: slice(place, place + 1)}) for place in places.tolist()], 0), y.shape
+    )

@@ -51,7 +51,9 @@ def _requantize_apart(node: Node, _: Runtime) -> Value | None:
     x, y = node.inputs[0], node.output
     if not x.quant or x.quant == y.quant or not _one_scale(x) or node.attrs.get("kind") == "sum":
         return None
-    if node.attrs.get("value") or any(each and each.mode != "nearest" for each in node.attrs.get("samplings", ())):
+    if node.attrs.get("value") or any(
+        each and each.mode != "nearest" for each in node.attrs.get("samplings", ())
+    ):
         return None
     return convert(apply(node.op, *node.inputs, quant=x.quant, **node.attrs), y.quant)
 
@@ -134,7 +136,9 @@ def _concat(node: Node, _: Runtime) -> Value | None:
         return concat([convert(part, y.quant) for part in node.inputs], axis)
     if not all(part.size for part in node.inputs):
         return concat([part for part in node.inputs if part.size], axis)
-    return reshape(concat([around(part, axis) for part in node.inputs], 1), y.shape) if _awkward(node) else None
+    return (
+        reshape(concat([around(part, axis) for part in node.inputs], 1), y.shape) if _awkward(node) else None
+    )
 
 
 @lowers("gather", quantized=True)
@@ -240,6 +244,8 @@ def _batch_matmul(node: Node, _: Runtime) -> Value | None:
 def _pad_by_joining(node: Node, _: Runtime) -> Value:
     x = node.inputs[0]
     for axis, pair in enumerate(node.attrs["pads"]):
-        before, after = (constant(np.full(_resized(x.shape, axis, n), node.attrs["value"], x.dtype)) for n in pair)
+        before, after = (
+            constant(np.full(_resized(x.shape, axis, n), node.attrs["value"], x.dtype)) for n in pair
+        )
         x = concat([part for part in (before, x, after) if part.size], axis)
     return x

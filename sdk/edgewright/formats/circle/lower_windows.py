@@ -76,7 +76,9 @@ def _fewer_axes(node: Node) -> Value:
     images = reshape(concat(views, 2), (y.shape[0] * y.shape[1], *x.shape[2:-1], -1))
 
     def move(filters: Value) -> Value:
-        return reshape(transpose(filters, (0, *range(2, w.rank - 1), 1, -1)), (w.shape[0], *window.taps[1:], -1))
+        return reshape(
+            transpose(filters, (0, *range(2, w.rank - 1), 1, -1)), (w.shape[0], *window.taps[1:], -1)
+        )
 
     rest = Window(window.taps[1:], window.strides[1:], window.dilations[1:], window.pads[1:])
     return reshape(remake(node, [images, _rearranged(w, move), bias], window=rest)[0], y.shape)
@@ -91,7 +93,9 @@ def _dense_as_conv(node: Node, runtime: Runtime) -> Value | None:
     filters = reshape(transpose(w, (1, 0)), (w.shape[1], 1, 1, w.shape[0]))
     terms = bias or [constant(np.zeros(w.shape[1], np.float32))]
     image, attrs = reshape(x, (1, 1, -1, w.shape[0])), {"window": Window.of((1, 1)), "channels_last": True}
-    return reshape(apply("conv", image, filters, *terms, quant=node.output.quant, groups=1, **attrs), node.output.shape)
+    return reshape(
+        apply("conv", image, filters, *terms, quant=node.output.quant, groups=1, **attrs), node.output.shape
+    )
 
 
 @lowers("conv_transpose")
@@ -99,10 +103,14 @@ def _cropped_afterwards(node: Node, runtime: Runtime) -> Value | None:
     window, extra, y = node.attrs["window"], node.attrs["extra"], node.output
     if not is_plain_transposed(node) or not runtime.has("TRANSPOSE_CONV", kind(y)):
         return None
-    if not any(map(any, window.pads)) or any(more > after for more, (_, after) in zip(extra, window.pads, strict=True)):
+    if not any(map(any, window.pads)) or any(
+        more > after for more, (_, after) in zip(extra, window.pads, strict=True)
+    ):
         return None
     whole = remake(node, node.inputs, window=_unpadded(window), extra=(0, 0))[0]
-    return sliced(whole, {i + 1: slice(before, before + y.shape[i + 1]) for i, (before, _) in enumerate(window.pads)})
+    return sliced(
+        whole, {i + 1: slice(before, before + y.shape[i + 1]) for i, (before, _) in enumerate(window.pads)}
+    )
 
 
 @lowers("pool", quantized=True)
@@ -116,7 +124,9 @@ def _pool(node: Node, runtime: Runtime) -> Value | None:
     if x.rank != 4:  # a maximum or a sum can be taken one axis at a time
         for index, axis in enumerate(range(1, x.rank - 1)):
             rows = around(x, axis)
-            taps, strides, dilations = ((part[index], 1) for part in (window.taps, window.strides, window.dilations))
+            taps, strides, dilations = (
+                (part[index], 1) for part in (window.taps, window.strides, window.dilations)
+            )
             line = Window(taps, strides, dilations, (window.pads[index], (0, 0)))
             pooled = remake(node, [reshape(rows, (*rows.shape[:2], 1, -1))], window=line)[0]
             x = reshape(pooled, (*y.shape[: axis + 1], *x.shape[axis + 1 :]))

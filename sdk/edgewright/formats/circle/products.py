@@ -26,7 +26,8 @@ def integer_operands(node: Node, runtime: Runtime) -> tuple[Value, Value] | None
     assert w.quant
     assert y.quant
     bias, steps, wide = integer_bias(node), sum_scale(node), x.dtype == np.int16
-    if np.abs(bias).max() >= 1 << (46 if wide else 30) or (steps / y.quant.scale).max() >= 1:
+    largest_sum = int(np.abs(bias).max()) + w.size // bias.size * 255 * 127
+    if largest_sum >= 1 << (46 if wide else 31) or (steps / y.quant.scale).max() >= 1:
         return None
     scale, zero, stored = w.quant.scale, w.quant.zero, w.array
     by_channel = scale.ndim > 0

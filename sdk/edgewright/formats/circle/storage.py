@@ -96,4 +96,6 @@ def eight_bits_as(graph: Graph, dtype: DType) -> Graph:
         return apply_many(node.op, list(map(operand, inputs)), node.attrs, quants)
 
     outputs = transform(graph, visit).outputs
-    return replace(graph, outputs={name: convert(outputs[name], y.quant) for name, y in graph.outputs.items()})
+    return replace(
+        graph, outputs={name: convert(outputs[name], y.quant) for name, y in graph.outputs.items()}
+    )

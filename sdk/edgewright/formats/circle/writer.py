@@ -50,8 +50,12 @@ def write_with_notes(graph: Graph, runtime: str) -> Written:
 def _refusal(graph: Graph, target: Runtime, lines: list[str]) -> str:
     others = [each.name for each in RUNTIMES.values() if each.format == "circle" and each.name != "circle"]
     able = [name for name in others if name != target.name and not lacking(graph, name)]
-    who = {"circle": "A file for both luci and onert", "tflite": "A .tflite file"}.get(target.name, target.name)
-    listed = "".join(f"\n  {line}" for line in lines[:8]) + (f"\n  and {len(lines) - 8} more" * (len(lines) > 8))
+    who = {"circle": "A file for both luci and onert", "tflite": "A .tflite file"}.get(
+        target.name, target.name
+    )
+    listed = "".join(f"\n  {line}" for line in lines[:8]) + (
+        f"\n  and {len(lines) - 8} more" * (len(lines) > 8)
+    )
     return f"{who} cannot take:{listed}\nUse --runtime {' or '.join([*able, 'native'])}."
 
 
@@ -162,7 +166,9 @@ class _Writer:
             version=3,
             description="Edgewright",
             operatorCodes=list(map(_operator_code, self.codes)),
-            subgraphs=[table("SubGraph", name="main", tensors=self.tensors, operators=self.operators, **indices)],
+            subgraphs=[
+                table("SubGraph", name="main", tensors=self.tensors, operators=self.operators, **indices)
+            ],
             buffers=self.buffers,
             signatureDefs=[table("SignatureDef", signatureKey="serving_default", **pairs)],
         )
