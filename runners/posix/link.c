@@ -9,6 +9,7 @@
 #include "posix.h"
 
 #define HEARTBEAT_MS 1000
+#define GRACE_MS 200 /* after a hang-up, to write down the bytes that did arrive */
 #ifndef POLLRDHUP
 #define POLLRDHUP POLLHUP
 #endif
@@ -95,9 +96,8 @@ void platform_flush(void) {
 static void *watch(void *unused) {
     static const char alive[8] = {'E', 'W', EDGE_PROTOCOL, EDGE_ALIVE};
     for (int idle_ms = 0, hung_up = 0;;) {
-        /* After a hang-up the runner gets one more beat, to work off the requests that it already has. */
         struct pollfd link = {.fd = hung_up ? -1 : input, .events = POLLRDHUP};
-        int events = poll(&link, 1, HEARTBEAT_MS);
+        int events = poll(&link, 1, hung_up ? GRACE_MS : HEARTBEAT_MS);
         if (hung_up) lose_link();
         hung_up |= events > 0;
         if (events) continue;

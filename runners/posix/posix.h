@@ -25,6 +25,7 @@
 #define NAME_LIMIT 128
 #define FILE_NAME_LIMIT 200
 #define SCRATCH ".scratch"
+#define MANIFEST "manifest.json"
 #define SUMS "SHA256SUMS"
 
 /* Returned by value, so that paths are built in expressions. Every part of one has a limit far below this. */

@@ -102,7 +102,8 @@ static void erase(const char *model, int spare_those_in_use) {
 static void verify_files(const char *model, const char *id) {
     path release = release_path(model, id), sums = join("%s/" SUMS, release.text);
     char *text = read_text(sums.text), *rest;
-    const char *damaged = text && !strncmp(hash_file(sums.text, 0).text, id, ID_LENGTH) ? NULL : SUMS;
+    /* The manifest is on the last line, so a list that names it was not cut short. */
+    const char *damaged = text && strstr(text, id) ? NULL : SUMS;
     for (char *line = damaged ? NULL : strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
         const char *name = strlen(line) > DIGEST_LENGTH + 2 ? line + DIGEST_LENGTH + 2 : "";
         digest sum = hash_file(join("%s/%s", release.text, name).text, 0);

@@ -170,7 +170,7 @@ void begin_upload(void) {
     if (count == 0 || count > MAX_FILES) edge_malformed();
     for (uint32_t i = 0; i < count; i++) take_entry(&upload.files[i]);
     edge_taken();
-    if (strcmp(upload.files[count - 1].name, SUMS)) edge_malformed();
+    if (strcmp(upload.files[count - 1].name, MANIFEST)) edge_malformed();
 
     lock_store((int)lock_seconds);
     limit_idling((int)idle_seconds); /* a link can die without a word, and the lock must not stay */
@@ -236,7 +236,7 @@ static void link_file(const entry *file, const char *release) {
     if (strchr(file->name, '/')) sync_folder(folder.text);
 }
 
-/* A release is named by the checksum of its list of checksums. */
+/* A release is named by the checksum of its manifest, which holds those of its other files. */
 release_id stage_upload(path *model) {
     if (upload.count == 0) edge_malformed();
     for (uint32_t i = 0; i < upload.count; i++) {
