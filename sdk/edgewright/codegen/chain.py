@@ -20,8 +20,8 @@ RING_SLACK = 64  # elements that a load may run past the last row
 class Chain:
     """Each stage reads the one before it. The last one makes `band` rows at a time.
 
-    `parts` threads divide the "rows", and each remakes the few rows that it shares with its neighbours. Or they
-    divide the "channels", or the "batch".
+    `parts` threads divide the "rows", and each remakes the few rows that it shares with its neighbours.
+    Or they divide the "channels", or the "batch".
     """
 
     stages: tuple[Stage, ...]
@@ -69,15 +69,6 @@ class Chain:
         return min(rows, maker.height), maker.width, channels
 
 
-def as_pixels(view: View, planar: bool) -> View:
-    """[N, C, H, W] as [N, H, W, C], without moving anything."""
-    if not planar:
-        return view
-    return View(
-        view.pointer, *(tuple(part[axis] for axis in TO_PIXELS) for part in (view.shape, view.strides))
-    )
-
-
 class ChainWriter:
     def __init__(self, f: Frame, chain: Chain) -> None:
         self.f, self.chain, self.stages = f, chain, chain.stages
@@ -91,6 +82,8 @@ class ChainWriter:
     def _ring(self, i: int) -> Rows:
         f, needs, dtype = self.f, self.stages[i + 1].needs, self.stages[i].group.output.dtype
         rows, width, channels = self.chain.ring_shape(i)
+        if needs.layout == "blocks" and self.stages[i].groups > 1:
+            needs = replace(needs, layout="pixels")  # groups need not start where vectors do
         left, right = needs.margins
         wide = left + width + right
         across, down = {"pixels": (channels, 1), "planes": (1, wide), "blocks": (f.lanes, wide)}[needs.layout]
@@ -123,7 +116,7 @@ class ChainWriter:
             self.channels = f.share(last.channels, chain.parts, max(stage.granule for stage in self.stages))
         else:
             batches[0] = f.share(last.shape[0], chain.parts)
-        for self.batch in f.loops(batches):  # noqa: B020 (the attribute is the loop's variable)
+        for self.batch in f.loops(batches):
             start, self.done = first, []
             for stage in self.stages[:0:-1]:
                 start = f.counter(most(start * stage.window.strides[0] - stage.window.pads[0][0], 0))
@@ -191,15 +184,15 @@ class ChainWriter:
                 return row
             view = rings[i].row(y)
             view = replace(view, pointer=f.hold(view.pointer, writable=True))
-            return replace(
-                row, target=View(view.pointer, view.shape[::-1], view.strides[::-1]) if planar else view
-            )
+            return replace(row, target=view.transposed((1, 0)) if planar else view)
 
         source = rings[i - 1] if i else self._stored(stage, stage.source) if stage.source else None
         stage.emit(f, source, targets, rows, channels)
 
     def _stored(self, stage: Stage, source: Value) -> Rows:
-        view = as_pixels(self.f.view(source), stage.needs.layout == "planes")
+        view = self.f.view(source)
+        if stage.needs.layout == "planes":
+            view = view.transposed(TO_PIXELS)
         if stage.pointwise:
             view = View.dense(view.pointer, (*stage.shape[:-1], source.shape[-1]))
         for index in self.batch:

@@ -38,7 +38,7 @@ def _stands_for(value: Value, quants: dict[str, Quant]) -> bool:
 
 
 def _stored_as(graph: Graph, dtype: np.dtype) -> Graph:
-    """Signed and unsigned bytes differ only in their zero point, so use the kind that the dot product reads."""
+    """Signed and unsigned bytes differ only in their zero point, so take the dot product's kind."""
 
     def flipped(quant: Quant | None) -> Quant | None:
         if not quant or quant.bits != 8 or quant.dtype == dtype or quant.scale.ndim:
@@ -121,7 +121,7 @@ def _fall_back(node: Node, inputs: list[Value]) -> list[Value] | None:
         if replacement := attempt(outputs[0].node):
             return replacement
     types = ", ".join(f"{value.dtype}{list(value.shape)}" for value in node.inputs)
+    where = ", ".join(map(repr, node.sources))
     raise UnsupportedError(
-        f"the native runtime has no kernel for {node.op} of {types}, in {', '.join(map(repr, node.sources))}. "
-        "Try --runtime onnxruntime."
+        f"the native runtime has no kernel for {node.op} of {types}, in {where}. Try --runtime onnxruntime."
     )

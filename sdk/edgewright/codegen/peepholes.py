@@ -62,7 +62,7 @@ def clip_once(x: Value, inner: Value, outer: Value) -> Value:
 @rule(Op("saturate", Op("clip", "x", name="clipped"), name="result"))
 def saturation_clips(x: Value, clipped: Value, result: Value) -> Value:
     first, second = clipped.producer.attrs, result.producer.attrs
-    ends = np.rint(np.float32(_ends(first["low"], first["high"]))) + np.float64(second["zero"])
+    ends = np.rint(np.array(_ends(first["low"], first["high"]), np.float32)) + np.float64(second["zero"])
     low, high = np.clip(ends, second["low"], second["high"])
     return saturate(x, second["zero"], int(low), int(high), result.dtype)
 

@@ -35,7 +35,8 @@ class Dense(Stage):
         self.filter: Filter = group.anchor.attrs["filter"]
         self.window = self.filter.window or POINT
         self.name = "conv" if self.filter.window else "matmul"
-        self.pointwise, self.in_slabs = self.filter.window is None, self.filter.groups == 1
+        self.groups = self.filter.groups
+        self.pointwise, self.in_slabs = self.filter.window is None, self.groups == 1
         self.multiplier = multiplier_for(self.isa, group.anchor.inputs[0].dtype, self.filter.weights.dtype)
         self.runs = self._runs()
         _, self.columns, taps, runs, length = self.runs.shape

@@ -1,4 +1,4 @@
-"""The one way that results are stored: through the elementwise nodes that follow, while still in registers."""
+"""The one way to store results: through the elementwise nodes that follow, while still in registers."""
 
 from __future__ import annotations
 

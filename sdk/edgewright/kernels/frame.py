@@ -92,7 +92,7 @@ class Frame(Builder):
         self.line(f"return {status};")
 
     def call(self, graph: Graph, inputs: Sequence[Pointer], outputs: Sequence[Pointer]) -> None:
-        """Runs a subgraph on all the threads, from a step that is not split. Outputs may not overlap inputs."""
+        """Runs a subgraph on all the threads, from a step that is not split. Tensors may not overlap."""
         assert self._nest
         run, arena_bytes = self._nest(graph)
         with self.block():

@@ -44,6 +44,6 @@ def _filtered(x: Array, filter: Filter) -> Array:
         weights = (
             weights * filter.scales.repeat(weights.shape[-1] // filter.scales.shape[1], 1)[:, None, None]
         )
-    operands = (constant(part) for part in (image.astype(dtype) - filter.zero, weights, filter.bias))
-    x, w, bias = operands
-    return np.reshape(conv(x, w, bias, filter.window or Window.of((1, 1)), filter.groups, True).array, shape)
+    inputs, bias = constant(image.astype(dtype) - filter.zero), constant(filter.bias)
+    sums = conv(inputs, constant(weights), bias, filter.window or Window.of((1, 1)), filter.groups, True)
+    return np.reshape(sums.array, shape)

@@ -14,7 +14,7 @@ from edgewright.simd import maths
 from edgewright.simd.builder import Vec
 from edgewright.simd.index import Pointer
 
-BLOCK = 512  # rounding grows with the length of a running sum, so long ones are summed in blocks
+BLOCK = 128  # rounding grows with the length of a running sum, so long ones are summed in blocks
 
 
 def takes(node: Node) -> bool:
@@ -38,7 +38,7 @@ class Reducer:
         f, counts = self.f, self.f.counts(width)
         totals = [f.splat(self.start) for _ in counts]
         blocks = rows > 2 * BLOCK and self.kind == "sum"
-        for row, height in f.chunks(rows, BLOCK if blocks else 1):
+        for row, height in f.chunks(rows, BLOCK ** int(math.log(rows - 1, BLOCK)) if blocks else 1):
             at = source + row * stride
             loads = (f.load(at + i * f.lanes, count) for i, count in enumerate(counts))
             for total, part in zip(

@@ -87,6 +87,7 @@ class Stage(ABC):
     channelwise = False  # an output channel depends on that input channel alone
     pointwise = False  # a matrix product, to which rows mean nothing
     in_slabs = False  # it can make any granule of channels by itself
+    groups = 1
     weight_bytes = 0
     row_step = 1  # it makes rows in multiples of this
 

@@ -45,10 +45,14 @@ class View:
         strides = tuple(stride * part.step for stride, part in zip(self.strides, ranges, strict=True))
         return View(self.at(*(part.start for part in ranges)), tuple(map(len, ranges)), strides)
 
+    def transposed(self, axes: Shape) -> View:
+        shape, strides = (tuple(part[axis] for axis in axes) for part in (self.shape, self.strides))
+        return View(self.pointer, shape, strides)
+
     def through(self, node: Node) -> View:
         """What one of VIEW_OPS makes of it."""
         if node.op == "transpose":
-            return View(self.pointer, node.output.shape, tuple(self.strides[a] for a in node.attrs["axes"]))
+            return self.transposed(node.attrs["axes"])
         return self.sliced(node.attrs["ranges"]) if node.op == "slice" else self.broadcast(node.output.shape)
 
     def reshaped(self, shape: Shape) -> View | None:

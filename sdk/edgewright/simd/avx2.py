@@ -20,7 +20,8 @@ def _total(kind: str, op: str) -> str:
     return (
         f"float edge_total_{kind}(__m256 x) {{ "
         f"__m128 a = _mm_{op}_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1)); "
-        f"a = _mm_{op}_ps(a, _mm_movehl_ps(a, a)); return _mm_cvtss_f32(_mm_{op}_ss(a, _mm_movehdup_ps(a))); }}"
+        f"a = _mm_{op}_ps(a, _mm_movehl_ps(a, a)); "
+        f"return _mm_cvtss_f32(_mm_{op}_ss(a, _mm_movehdup_ps(a))); }}"
     )
 
 

@@ -116,7 +116,7 @@ class Builder(Code):
         return Pointer(name, dtype)
 
     def store(self, target: Pointer, vectors: Sequence[Vec], count: int | None = None, zero: int = 0) -> None:
-        """Writes `count` elements from adjacent vectors. 8-bit integers get `zero` added; narrow ones saturate."""
+        """Writes `count` elements from adjacent vectors. Narrow integers saturate; bytes get `zero` added."""
         count = count or len(vectors) * self.lanes
         together = 4 // target.dtype.itemsize
         for first in range(0, len(vectors), together):

@@ -1,0 +1,91 @@
+"""Compiles a graph for any instruction set and runs it: on this machine, or on the board's emulated CPU."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from edgewright.build.toolchain import compile_c
+from edgewright.codegen import generate
+from edgewright.ir import Graph, evaluate, placeholder
+from edgewright.targets.boards import find_board, host_machine, misfit
+from edgewright.targets.cpu import Cpu
+
+BOARDS = {
+    "c": "host",
+    "neon": "rpi4",
+    "neon-dot": "rpi5",
+    "avx2": "x86-64-v3",
+    "avx512": "x86-64-v4",
+    "avx512-vnni": "x86-64-vnni",
+}
+every_isa = pytest.mark.parametrize(
+    "isa", [pytest.param(isa, marks=() if isa == "c" else pytest.mark.slow) for isa in BOARDS]
+)
+
+
+def launcher(board):
+    if not misfit(host_machine(), board.arch, board.features):
+        return []
+    if board.arch != "aarch64":
+        pytest.skip(f"this machine cannot run code for {board.name}")
+    return ["qemu-aarch64", "-cpu", board.emulator["cpu"], "-L", "/usr/aarch64-linux-gnu"]
+
+
+def run(graph, inputs, isa, threads=1, flags=()):
+    board = find_board(BOARDS[isa])
+    command = launcher(board)
+    library = generate(graph, Cpu(isa), threads)
+    sources = {"model.c": library.source, "model.h": library.header}
+    program = compile_c(sources | {"driver.c": Path(__file__).with_name("driver.c")}, board, "program", flags)
+    sizes = [str(value.nbytes) for value in (*graph.inputs.values(), *graph.outputs.values())]
+    data = library.weights + b"".join(inputs[name].tobytes() for name in graph.inputs)
+    result = subprocess.run([*command, program, *sizes], input=data, capture_output=True, timeout=300)
+    assert result.returncode == 0, result.stderr.decode()
+    outputs, offset = {}, 0
+    for name, value in graph.outputs.items():
+        outputs[name] = np.frombuffer(result.stdout, value.dtype, value.size, offset).reshape(value.shape)
+        offset += value.nbytes
+    return outputs
+
+
+class Cases:
+    """Many small models side by side in one graph, so that they take one compile."""
+
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+        self.inputs, self.arrays, self.outputs = {}, {}, {}
+
+    def pick(self, *options):
+        return options[self.rng.integers(len(options))]
+
+    def normal(self, *shape):
+        return self.rng.standard_normal(shape, np.float32)
+
+    def input(self, array, quant=None):
+        name = f"x{len(self.inputs)}"
+        self.arrays[name] = array
+        self.inputs[name] = placeholder(array.shape, array.dtype, name, quant)
+        return self.inputs[name]
+
+    def output(self, value, label=""):
+        self.outputs[f"{len(self.outputs)} {label}"] = value
+
+    def expected(self, value):
+        return evaluate(Graph(self.inputs, {"y": value}), self.arrays)["y"]
+
+    def results(self, isa, threads=1):
+        """Each output's name, what the C gave, and what the evaluator gave."""
+        graph = Graph(self.inputs, self.outputs)
+        got = run(graph, self.arrays, isa, threads)
+        return [(name, got[name], want) for name, want in evaluate(graph, self.arrays).items()]
+
+    def check(self, isa, threads=1, tolerance=1e-5):
+        """Floats are held to a share of the largest value; with 0, and for integers, to every bit."""
+        for name, got, want in self.results(isa, threads):
+            if want.dtype.kind == "f" and tolerance:
+                largest = np.abs(want[np.isfinite(want)]).max(initial=0)
+                np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * largest, err_msg=name)
+            else:
+                np.testing.assert_array_equal(got, want, err_msg=name)
