@@ -193,21 +193,23 @@ def check_samples(recipe: Recipe, session: RemoteSession) -> Comparison | None:
     if recipe.data is None:
         return None
     count = EMULATED_SAMPLES if session.emulated else SAMPLES
+    board = session.package.manifest.board
 
     def expectations() -> tuple[Criteria, list[Arrays], list[Arrays]]:
-        model, feeds = recipe.model, _feeds(session.package, recipe.data, count)
+        model, feeds = recipe.model_for(board), _feeds(session.package, recipe.data, count)
         return (
             model.criteria,
             feeds,
             next(model.source.answers(list(map(model.source_inputs, feeds)))).outputs,
         )
 
-    criteria, feeds, expected = recipe.remember(("samples", count), expectations)
+    criteria, feeds, expected = recipe.remember(("samples", board, count), expectations)
     actual = run_all(session, feeds)
     session.reset()
     if (comparison := compare(criteria, expected, actual)).ok:
         return comparison
-    return recipe.model.source.judge(criteria, list(map(recipe.model.source_inputs, feeds)), actual)[1]
+    model = recipe.model_for(board)
+    return model.source.judge(criteria, list(map(model.source_inputs, feeds)), actual)[1]
 
 
 def host_latency(recipe: Recipe, threads: int) -> tuple[str, float] | None:

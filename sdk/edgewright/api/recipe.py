@@ -46,6 +46,7 @@ class Recipe:
     budget: str | float | None = None
     all_integer: bool = False
     runtime: str = "native"
+    board: str | None = field(default=None, repr=False)  # if the user named one
     progress: Progress = field(default=silent, repr=False)
 
     def __post_init__(self) -> None:
@@ -75,14 +76,18 @@ class Recipe:
         options = {key: getattr(self, key) for key in ("name", "shapes", "fixed", "states", "trust")}
         return load(self.path, **options)
 
-    @cached_property
+    @property
     def model(self) -> Model:
+        return self.model_for("host")
+
+    def model_for(self, board: Board | str) -> Model:
+        """As the options ask for it. Which layers are worth quantizing depends on the board."""
         model = self.read
         if self.precision not in (None, model.precision):
-            model = self._in_precision(model)
+            model = self._in_precision(model, find_board(self.board or board))
         return model.with_pixels(self.images) if self.images.fold else model
 
-    def _in_precision(self, model: Model) -> Model:
+    def _in_precision(self, model: Model, board: Board) -> Model:
         if model.precision != "fp32":
             raise InputError(f"{self.path} is already {model.precision}. Leave out --precision.")
         if self.precision == "fp16":
@@ -101,12 +106,13 @@ class Recipe:
                 images=replace(self.images, fold=False),
                 all_integer=self.all_integer,
                 runtime=self.runtime,
+                board=board,
                 progress=self.progress,
             )
             # The nodes go first, in order, or pickle would recurse as deep as the graph is long.
             return result.graph.nodes, result.graph, result.quantization
 
-        _, graph, report = self.remember("quantized", quantized)
+        _, graph, report = self.remember(("quantized", board.cpu), quantized)
         return replace(model, graph=graph, quantization=report)
 
     def remember(self, what: object, compute: Callable[[], Result]) -> Result:
@@ -132,8 +138,9 @@ class Recipe:
         key = digest(self.key, board, threads, tools, stamp, content_digest(library), verify)
 
         def fill(folder: Path) -> None:
-            job = Job(self.model.graph, board, threads, tools, library, progress=self.progress)
-            fill_release(folder, self.model, self.runtime, job, self.images, verify)
+            model = self.model_for(board)
+            job = Job(model.graph, board, threads, tools, library, progress=self.progress)
+            fill_release(folder, model, self.runtime, job, self.images, verify)
 
         return Package(cached("packages", key, fill))
 

@@ -85,7 +85,7 @@ def _measure(settings: Settings, runtimes: list[str], seconds: float) -> Profile
                     rivals.append(other.package(package.manifest.board))
             except EdgeError as error:
                 refused.append(Rival(runtime, "device", failure=str(error)))
-        model = None if settings.is_package else settings.recipe.model
+        model = None if settings.is_package else settings.recipe.model_for(package.manifest.board)
         result = measuring.profile(
             package, device, model, settings.data, rivals=rivals, seconds=seconds, progress=progress
         )

@@ -103,6 +103,7 @@ class Settings:
             fixed={name: _fixed_value(name, value) for name, value in self.fixed.items()},
             images=Images.from_json(self.images),
             runtime=self.runtime or "native",
+            board=self.board,
             **{key: getattr(self, key) for key in same},
         )
 

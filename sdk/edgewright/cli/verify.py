@@ -21,7 +21,7 @@ def verify(settings: Settings, all_layers: bool) -> None:
 
     settings.no_verify = True  # or a model that was misread would not get as far as its layers
     with settings.device_and_package() as (device, package), settings.progress.shown() as progress:
-        model = None if settings.is_package else settings.recipe.model
+        model = None if settings.is_package else settings.recipe.model_for(package.manifest.board)
         if settings.is_package and settings.data:
             note("A package holds no source model to run on --data, so its seeded inputs are used.")
         result = measuring.verify(package, device, model, settings.data, progress=progress)

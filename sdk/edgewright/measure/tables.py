@@ -16,7 +16,8 @@ Table = tuple[list[str], list[list[str]]]
 def title(profile: Profile) -> str:
     threads = f"{profile.threads} thread{'s' * (profile.threads > 1)}"
     where = f"{profile.device or profile.board}{' (emulated)' * profile.emulated}"
-    return f"{profile.model} on {where}: board {profile.board}, {profile.runtime}, {profile.precision}, {threads}"
+    built = f"board {profile.board}, {profile.runtime}, {profile.precision}, {threads}"
+    return f"{profile.model} on {where}: {built}"
 
 
 def summary(profile: Profile) -> list[tuple[str, str]]:

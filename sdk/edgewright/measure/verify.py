@@ -59,7 +59,8 @@ class Verification:
             layer = self.first_divergent
             where = f" The first layer that diverges is {layer.name!r}." if layer else ""
             raise EdgeError(
-                f"The outputs differ from {self.reference}'s on {self.inputs}: {self.comparison.summary}.{where}"
+                f"The outputs differ from {self.reference}'s on {self.inputs}: "
+                f"{self.comparison.summary}.{where}"
             )
 
     def to_json(self) -> dict[str, Any]:
