@@ -152,7 +152,7 @@ def _prepare(spec: Any, given: Any) -> NDArray[Any]:
             f"Input {spec.name!r} must have shape {list(spec.shape)}, not {list(array.shape)}. "
             "Reshape it, or build the model for that shape."
         )
-    return np.require(array, dtype, "CA").view(dtype)
+    return np.require(array, dtype, ("C", "A")).view(dtype)
 
 
 class _Tensor(ctypes.Structure):

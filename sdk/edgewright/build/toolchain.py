@@ -93,8 +93,15 @@ def compile_c(
     The headers in runners/ can be included too. `flags` go to the compiler and to the linker.
     """
     tools = find_toolchain(board, toolchain)
-    texts = {name: text if isinstance(text, str) else text.read_text() for name, text in sources.items()}
-    shared_headers = {path.name: path.read_text() for path in sorted(resource("runners").glob("*.h"))}
+    runners = resource("runners")
+    texts = {}
+    for name, source in sources.items():
+        inside = isinstance(source, Path) and source.is_relative_to(runners)
+        place = Path(source).relative_to(runners).as_posix() if inside else name
+        texts[place] = source if isinstance(source, str) else source.read_text("utf-8")
+    shared_headers = {
+        path.relative_to(runners).as_posix(): path.read_text("utf-8") for path in sorted(runners.rglob("*.h"))
+    }
     own_headers = {name: text for name, text in texts.items() if not name.endswith(".c")}
     units = [name for name in texts if name.endswith(".c")]
     cc = [*tools.cc, *C_FLAGS, *flags]
@@ -111,7 +118,7 @@ def compile_c(
     def link(out: Path) -> None:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = dict(zip(units, pool.map(compile_unit, units), strict=True))
-        named = {f"{name.removesuffix('.c')}.o": path.read_bytes() for name, path in objects.items()}
+        named = {f"{Path(name).stem}.o": path.read_bytes() for name, path in objects.items()}
         if kind == "static":
             _run([*tools.ar, "rcsD", out / "built", *named], named)
         else:
@@ -124,12 +131,14 @@ def compile_c(
 
 
 def _included(files: dict[str, str], headers: Mapping[str, str]) -> dict[str, str]:
-    pending = list(files.values())
+    pending = list(files)
     while pending:
-        for name in re.findall(r'#\s*include\s*"([^"]+)"', pending.pop()):
+        includer = pending.pop()
+        for written in re.findall(r'#\s*include\s*"([^"]+)"', files[includer]):
+            name = os.path.normpath(Path(includer).parent / written)
             if name in headers and name not in files:
                 files[name] = headers[name]
-                pending.append(headers[name])
+                pending.append(name)
     return files
 
 
@@ -137,6 +146,7 @@ def _run(command: Sequence[str | Path], files: Mapping[str, str | bytes]) -> Non
     """Runs a tool in an empty folder that holds `files`."""
     with tempfile.TemporaryDirectory(prefix="edge-cc-") as folder:
         for name, content in files.items():
+            Path(folder, name).parent.mkdir(exist_ok=True)
             Path(folder, name).write_bytes(content.encode() if isinstance(content, str) else content)
         # Otherwise zig keeps a second copy of every object, for ever.
         environment = os.environ | {"ZIG_LOCAL_CACHE_DIR": f"{folder}/.zig"}

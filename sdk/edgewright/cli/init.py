@@ -37,9 +37,8 @@ def init(settings: Settings, force: bool) -> None:
     if settings.json:
         print_json({"ok": True, "path": CONFIG, "settings": given})
     else:
-        say(
-            f"Wrote {CONFIG}. Next: edge deploy{'' if settings.board or settings.devices else ' --board rpi5'}"
-        )
+        board = "" if settings.board or settings.devices else " --board rpi5"
+        say(f"Wrote {CONFIG}. Next: edge deploy{board}")
 
 
 def _document(given: dict[str, Any]) -> str:

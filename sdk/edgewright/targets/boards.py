@@ -87,8 +87,8 @@ def read_board(path: Path) -> Board:
             kinds = dict.fromkeys(part.__annotations__, kind)
             check_table(table[key], kinds, f"[{key}] of {path}", required=kinds)
             table[key] = part(**table[key])
-    lists = {key: tuple(value) for key, value in table.items() if isinstance(value, list)}
-    return Board(path.stem, **table | lists)
+    table |= {key: tuple(value) for key, value in table.items() if isinstance(value, list)}
+    return Board(path.stem, **table)
 
 
 @cache
