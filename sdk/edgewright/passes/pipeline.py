@@ -2,7 +2,8 @@
 
 from edgewright.ir.graph import Graph
 from edgewright.ir.rewrite import rewrite
-from edgewright.passes import activations, arithmetic, attention, folding, layout, movement, norms, windows
+from edgewright.passes import activations, arithmetic, attention, folding, layout, merging, movement, norms, windows
+from edgewright.passes.dead_channels import remove_dead_channels
 from edgewright.passes.duplicates import merge_duplicates
 
 _CANONICAL = [*arithmetic.RULES, *movement.RULES]
@@ -14,14 +15,15 @@ def simplify(graph: Graph) -> Graph:
     graph = merge_duplicates(rewrite(merge_duplicates(graph), _CANONICAL))
     # Composites come first, since folding would scatter their constants into the neighbouring layers.
     graph = rewrite(graph, [*_CANONICAL, *_RECOGNITION])
-    graph = rewrite(graph, [*_CANONICAL, *folding.RULES, *norms.TERMS, *windows.RULES])
-    return merge_duplicates(graph)
+    graph = rewrite(graph, [*_CANONICAL, *folding.RULES, *norms.TERMS, *windows.RULES, *merging.RULES])
+    return remove_dead_channels(merge_duplicates(graph))
 
 
 def channels_last(graph: Graph) -> Graph:
     """Makes convolutions and pools channels-last, and 1-D ones 2-D. Inputs and outputs do not change."""
     rules = [*movement.RULES, *movement.FOR_KERNELS, *norms.TERMS, windows.as_two_dimensional]
-    return merge_duplicates(rewrite(layout.propagate(graph, channels_last=True), rules))
+    graph = merge_duplicates(rewrite(layout.propagate(graph, channels_last=True), rules))
+    return merging.merge_siblings(graph)
 
 
 def channels_first(graph: Graph) -> Graph:
