@@ -214,7 +214,9 @@ def shuffling(draw, x):
     if c % 4 == 0 and draw.coin():
         pixels = m.transpose(m.reshape(x, [n, c // 4, 2, 2, h, w]), [0, 1, 4, 2, 5, 3])
         return m.reshape(pixels, [n, c // 4, 2 * h, 2 * w])
-    return m.reshape(m.transpose(m.reshape(x, [n, draw.choice(divisors(c)), -1, h, w]), [0, 2, 1, 3, 4]), x.shape)
+    return m.reshape(
+        m.transpose(m.reshape(x, [n, draw.choice(divisors(c)), -1, h, w]), [0, 2, 1, 3, 4]), x.shape
+    )
 
 
 @step(4)
@@ -267,11 +269,17 @@ def normalising(draw, x):
 def resizing(draw, x):
     last = draw.layout(x)
     mode, coordinates = draw.choice(
-        [("nearest", "asymmetric"), ("linear", "half_pixel"), ("linear", "align_corners"), ("cubic", "half_pixel")]
+        [
+            ("nearest", "asymmetric"),
+            ("linear", "half_pixel"),
+            ("linear", "align_corners"),
+            ("cubic", "half_pixel"),
+        ]
     )
     sizes = enumerate(image_parts(x.shape, last)[1], 2 - last)
     return resize(
-        x, {axis: Sampling(n, draw.choice([2 * n, 2 * n, 5]), mode, coordinates, "floor") for axis, n in sizes}
+        x,
+        {axis: Sampling(n, draw.choice([2 * n, 2 * n, 5]), mode, coordinates, "floor") for axis, n in sizes},
     )
 
 
@@ -291,7 +299,9 @@ def attending(draw, x):
     mask = draw.choice([lambda: None, lambda: causal, lambda: draw.input([batch, 1, 1, length])])()
     if draw.random() < 0.3:
         angles, interleaved = draw.normal(length, depth // 2), draw.coin()
-        q, k = (rotary(each, constant(np.cos(angles)), constant(np.sin(angles)), interleaved) for each in (q, k))
+        q, k = (
+            rotary(each, constant(np.cos(angles)), constant(np.sin(angles)), interleaved) for each in (q, k)
+        )
     if shared != count or draw.coin():
         y = attention(q, k, v, mask)
     else:

@@ -52,7 +52,9 @@ def test_convolutions(rank, transposed):
             w, layer, options = swap_filter(w, groups), conv_transpose, [extra]
         else:
             w, layer, options = weights(8, 4 // groups, *taps), conv, []
-            wanted = getattr(functional, f"conv{rank}d")(*tensors(x, w, bias), strides, pads, dilations, groups)
+            wanted = getattr(functional, f"conv{rank}d")(
+                *tensors(x, w, bias), strides, pads, dilations, groups
+            )
         check(layer(x, w, bias, window, groups, False, *options), wanted)
         check(layer(last(x), last(w), bias, window, groups, True, *options), wanted.movedim(1, -1))
 
@@ -91,9 +93,14 @@ def test_activations(op, attrs, function):
 
 def test_norms():
     x, scale, bias = weights(2, 6, 4, 5), weights(4, 5), weights(4, 5, seed=2)
-    check(layer_norm(x, scale, bias, 0.1, 2), functional.layer_norm(*tensors(x), (4, 5), *tensors(scale, bias), 0.1))
+    check(
+        layer_norm(x, scale, bias, 0.1, 2),
+        functional.layer_norm(*tensors(x), (4, 5), *tensors(scale, bias), 0.1),
+    )
     check(rms_norm(x, scale, 0.1, -2), functional.rms_norm(*tensors(x), (4, 5), *tensors(scale), 0.1))
-    check(layer_norm(x, scale, None, 0.1), functional.layer_norm(*tensors(x), (5,), eps=0.1) * tensors(scale)[0])
+    check(
+        layer_norm(x, scale, None, 0.1), functional.layer_norm(*tensors(x), (5,), eps=0.1) * tensors(scale)[0]
+    )
     scale, bias = weights(6), weights(6, seed=2)
     for groups in (1, 2, 6):
         wanted = functional.group_norm(*tensors(x), groups, *tensors(scale, bias), 0.1)

@@ -33,7 +33,9 @@ def test_a_classifier_has_one_transpose_right_before_its_first_convolution():
     x = sub(placeholder([1, 3, 8, 8]), weights(3, 1, 1))
     x = clip(layer(x), 0)
     x = add(x, mul(layer(x), apply("sigmoid", layer(mean(x, [2, 3])))))
-    x = concat([x, resize(pool(x, "max", Window.of([2, 2], [2, 2])), dict.fromkeys([2, 3], Sampling(4, 8)))], 1)
+    x = concat(
+        [x, resize(pool(x, "max", Window.of([2, 2], [2, 2])), dict.fromkeys([2, 3], Sampling(4, 8)))], 1
+    )
     x = layer(pad(sliced(x, {1: slice(3, 20)}), [(0, 0), (1, 0), (0, 0), (0, 2)]))
     graph = turned(matmul(reshape(x, [1, -1]), weights(x.size, 5)))
     assert [node.op for node in graph.nodes[:3]] == ["sub", "transpose", "conv"]
@@ -50,7 +52,10 @@ def test_a_model_that_was_channels_last_all_along_has_none():
 
 @pytest.mark.parametrize(
     ("split", "order", "joined"),
-    [([1, 2, 8, 5, 6], [0, 2, 1, 3, 4], [1, 16, 5, 6]), ([1, 4, 2, 2, 5, 6], [0, 1, 4, 2, 5, 3], [1, 4, 10, 12])],
+    [
+        ([1, 2, 8, 5, 6], [0, 2, 1, 3, 4], [1, 16, 5, 6]),
+        ([1, 4, 2, 2, 5, 6], [0, 1, 4, 2, 5, 3], [1, 4, 10, 12]),
+    ],
 )
 def test_a_shuffle_is_one_transpose(split, order, joined):
     x = reshape(transpose(reshape(layer(placeholder([1, 1, 5, 6])), split), order), joined)
@@ -60,7 +65,16 @@ def test_a_shuffle_is_one_transpose(split, order, joined):
 def test_sequences_stay_images_from_layer_to_layer():
     x = clip(layer(placeholder([1, 1, 20])), 0)
     graph = turned(layer(add(x, mul(layer(x), weights(16, 1))), 1))
-    assert [node.op for node in graph.nodes] == ["reshape", "conv", "clip", "conv", "mul", "add", "conv", "reshape"]
+    assert [node.op for node in graph.nodes] == [
+        "reshape",
+        "conv",
+        "clip",
+        "conv",
+        "mul",
+        "add",
+        "conv",
+        "reshape",
+    ]
 
 
 def test_narrow_heads_share_their_convolutions():
@@ -69,7 +83,9 @@ def test_narrow_heads_share_their_convolutions():
 
 
 def quantized_weights(shape, axis):
-    scales = np.linspace(0.001, 0.003, shape[axis]).reshape([-1 if i == axis else 1 for i in range(len(shape))])
+    scales = np.linspace(0.001, 0.003, shape[axis]).reshape(
+        [-1 if i == axis else 1 for i in range(len(shape))]
+    )
     return constant((normal(*shape) * 30).clip(-127, 127), quant=Quant.of(scales))
 
 

@@ -81,7 +81,10 @@ FOUND = {
     "hard swish, gate first": (lambda x: mul(mul(clip(add(x, 3), 0, 6), 1 / 6), x), "hard_swish"),
     "gelu": (lambda x: mul(mul(x, add(erf(div(x, 2**0.5)), 1)), 0.5), "gelu"),
     "gelu, half first": (lambda x: mul(mul(0.5, x), add(1, erf(mul(x, 0.70710678)))), "gelu"),
-    "tanh gelu": (lambda x: mul(mul(x, 0.5), add(1, tanh(mul(ROOT, add(x, mul(0.044715, power(x, 3))))))), "gelu"),
+    "tanh gelu": (
+        lambda x: mul(mul(x, 0.5), add(1, tanh(mul(ROOT, add(x, mul(0.044715, power(x, 3))))))),
+        "gelu",
+    ),
     "softmax": (spelled_softmax, "softmax"),
     "layer norm": (lambda x: add(mul(spelled_norm(x, [-1]), weights(6)), weights(6, seed=2)), "layer_norm"),
     "instance norm": (lambda x: mul(spelled_norm(x, [2, 3]), weights(4, 1, 1)), "instance_norm"),
@@ -209,4 +212,7 @@ def test_a_constant_channel_joins_the_next_bias_unless_padding_shows_it(window, 
 def test_dead_channels_go_through_a_pooled_head():
     first = normal(48, 8, 1, 1) * (np.arange(48) > 40).reshape(-1, 1, 1, 1)
     wide = clip(conv(placeholder([2, 8, 6, 6]), constant(first), weights(48), POINT), 0)
-    assert widths(simplified(matmul(reshape(mean(wide, [2, 3]), [2, 48]), weights(48, 3), weights(3)))) == [16, 3]
+    assert widths(simplified(matmul(reshape(mean(wide, [2, 3]), [2, 48]), weights(48, 3), weights(3)))) == [
+        16,
+        3,
+    ]

@@ -55,16 +55,16 @@ class Sampling:
             case "half_pixel":
                 return shrunk(index + 0.5) - 0.5
             case "pytorch_half_pixel":
-                return shrunk(index + 0.5) - 0.5 if length > 1 else index
+                return shrunk(index + 0.5) - 0.5 if self.size > 1 else index
             case "half_pixel_symmetric":
                 return self.source / 2 * (1 - self.size / length) + shrunk(index + 0.5) - 0.5
             case "tf_half_pixel_for_nn":
                 return shrunk(index + 0.5)
             case "align_corners":
-                return index * last / (length - 1) if length > 1 else index
+                return index * last / (self.size - 1) if self.size > 1 else index
             case "tf_crop_and_resize":
                 start, end = self.roi
-                fractions = index / (length - 1) if length > 1 else index + 0.5
+                fractions = index / (self.size - 1) if self.size > 1 else index + 0.5
                 return (start + fractions * (end - start)) * last
         raise ShapeError(f"unknown coordinate transformation {self.coordinates!r}")
 

@@ -101,7 +101,8 @@ class _Pruning:
             chain.append((x.node, axis))
             if _is_dense(x):
                 return chain[::-1] if axis == channel_axis(x) % x.rank else []
-            x, axis = x.node.inputs[0], _axis_before(x.node, axis)
+            axis = _axis_before(x.node, axis)
+            x = x.node.inputs[0]
         return []
 
     def range_after(self, first: Node, between: list[Node]) -> Range:

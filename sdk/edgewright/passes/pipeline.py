@@ -2,7 +2,17 @@
 
 from edgewright.ir.graph import Graph
 from edgewright.ir.rewrite import rewrite
-from edgewright.passes import activations, arithmetic, attention, folding, layout, merging, movement, norms, windows
+from edgewright.passes import (
+    activations,
+    arithmetic,
+    attention,
+    folding,
+    layout,
+    merging,
+    movement,
+    norms,
+    windows,
+)
 from edgewright.passes.dead_channels import remove_dead_channels
 from edgewright.passes.duplicates import merge_duplicates
 
