@@ -13,7 +13,7 @@
 enum { PAGE = 65536 };
 
 static void *guarded(size_t size) {
-    size_t whole = (size + PAGE - 1) / PAGE * PAGE;
+    size_t whole = (size / PAGE + 1) * PAGE;
     char *start = mmap(NULL, whole + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED || mprotect(start + PAGE, whole, PROT_READ | PROT_WRITE)) exit(100);
     return memset(start + PAGE + whole - size, 0xff, size);

@@ -30,7 +30,7 @@ def launcher(board):
         return []
     if board.arch != "aarch64":
         pytest.skip(f"this machine cannot run code for {board.name}")
-    return ["qemu-aarch64", "-cpu", board.emulator["cpu"], "-L", "/usr/aarch64-linux-gnu"]
+    return ["qemu-aarch64", "-cpu", board.emulator.cpu, "-L", "/usr/aarch64-linux-gnu"]
 
 
 def run(graph, inputs, isa, threads=1, flags=()):
@@ -42,7 +42,7 @@ def run(graph, inputs, isa, threads=1, flags=()):
     sizes = [str(value.nbytes) for value in (*graph.inputs.values(), *graph.outputs.values())]
     data = library.weights + b"".join(inputs[name].tobytes() for name in graph.inputs)
     result = subprocess.run([*command, program, *sizes], input=data, capture_output=True, timeout=300)
-    assert result.returncode == 0, result.stderr.decode()
+    assert result.returncode == 0, (result.returncode, result.args, result.stderr)
     outputs, offset = {}, 0
     for name, value in graph.outputs.items():
         outputs[name] = np.frombuffer(result.stdout, value.dtype, value.size, offset).reshape(value.shape)
