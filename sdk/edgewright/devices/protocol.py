@@ -59,7 +59,9 @@ class Runner:
         self._pipe, self._buffer = pipe, bytearray(pipe.unread)
         self._turn = threading.RLock()
         #: The checksum that it found for its own file.
-        self.identity = self._exchange(b"", Kind.HELLO, connection.limits.silence)[4:].decode(errors="replace")
+        self.identity = self._exchange(b"", Kind.HELLO, connection.limits.silence)[4:].decode(
+            errors="replace"
+        )
 
     def call(self, kind: Kind, *fields: Field, seconds: float | None = None) -> bytearray:
         """Sends a request, and returns the payload of its answer."""
@@ -110,7 +112,9 @@ class Runner:
         while True:
             magic, version, kind, size = HEADER.unpack(self._read(HEADER.size))
             if magic != b"EW":
-                raise LinkError(f"Something on {name} writes into the runner's output. Check its shell profile.")
+                raise LinkError(
+                    f"Something on {name} writes into the runner's output. Check its shell profile."
+                )
             if version != VERSION:
                 raise LinkError(
                     f"The runner on {name} speaks protocol {version}, but this Edgewright speaks {VERSION}. "

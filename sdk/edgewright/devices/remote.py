@@ -93,7 +93,9 @@ class RemoteSession:
 
     def time(self, warmup: int = 3, min_runs: int = 10, max_runs: int = 10_000, seconds: float = 1) -> Timing:
         """Times runs on the device until they add up to `seconds`, within the two counts."""
-        if not (0 <= warmup < _MAX_COUNT and min_runs >= 0 and 0 < max_runs < _MAX_COUNT and 0 <= seconds < 1e9):
+        if not (
+            0 <= warmup < _MAX_COUNT and min_runs >= 0 and 0 < max_runs < _MAX_COUNT and 0 <= seconds < 1e9
+        ):
             raise InputError("Timing needs at least one run, and no count or time below zero.")
         times, readings = np.zeros(0), []
         # The runner's buffer may hold fewer than are wanted.

@@ -59,7 +59,9 @@ class Installed:
 def shell_folder(folder: str) -> str:
     """A folder as one shell word. Only a leading ~ has a meaning."""
     if not folder or not folder.isprintable() or len(folder.encode()) > _MAX_FOLDER:
-        raise InputError(f"{folder!r} cannot be a folder on a device: give 1 to {_MAX_FOLDER} printable bytes.")
+        raise InputError(
+            f"{folder!r} cannot be a folder on a device: give 1 to {_MAX_FOLDER} printable bytes."
+        )
     if folder == "~" or folder.startswith("~/"):
         return f'"$HOME"/{shlex.quote(folder[2:])}'
     return shlex.quote(folder if folder.startswith("/") else f"./{folder}")
@@ -107,8 +109,12 @@ class Store:
         except BaseException:
             runner.close()
             raise
-        path = f"models/{package.name}/current" if upload.activation else f".scratch/releases/{package.release}"
-        return runner, Deployment(package.name, package.release, f"{root}/{path}", sent + total, "activated" in notes)
+        path = (
+            f"models/{package.name}/current" if upload.activation else f".scratch/releases/{package.release}"
+        )
+        return runner, Deployment(
+            package.name, package.release, f"{root}/{path}", sent + total, "activated" in notes
+        )
 
     def _start(self, program: str, manifest: Manifest) -> Runner:
         words = [shlex.join(self.connection.launcher(manifest)), f"{self._root}/{shlex.quote(program)}"]
@@ -125,7 +131,9 @@ class Store:
                 if runner.identity == file.sha256:
                     return runner, sent
                 runner.close()
-                failure: EdgeError = EdgeError(f"The runner keeps arriving damaged on {self.connection.name}.")
+                failure: EdgeError = EdgeError(
+                    f"The runner keeps arriving damaged on {self.connection.name}."
+                )
             except LinkError as error:
                 if isinstance(error, SilenceError) and sent:
                     raise
@@ -169,8 +177,12 @@ class Store:
                     manifests[release] = Manifest.parse(next(fields, "").encode(), release)
                 except InputError:
                     continue
-            earlier = tuple(dict.fromkeys(r for r in history if r != current and re.fullmatch(r"[0-9a-f]{16}", r)))
-            models.append(Installed(name, current or None, f"{root}/models/{name}/current", earlier, manifests))
+            earlier = tuple(
+                dict.fromkeys(r for r in history if r != current and re.fullmatch(r"[0-9a-f]{16}", r))
+            )
+            models.append(
+                Installed(name, current or None, f"{root}/models/{name}/current", earlier, manifests)
+            )
         return models
 
     def find(self, name: str | None) -> Installed:
@@ -207,7 +219,9 @@ class Store:
     def remove(self, name: str | None) -> Installed:
         """Any release's runner will do, so one that is damaged does not keep the model there."""
         model, limits = self.find(name), self.connection.limits
-        failure = EdgeError(f"No release of {model.name} on {self.connection.name} is whole. Deploy it first.")
+        failure = EdgeError(
+            f"No release of {model.name} on {self.connection.name} is whole. Deploy it first."
+        )
         for release in model.manifests:
             try:
                 runner = self._start_release(model, release)

@@ -79,7 +79,11 @@ class Upload:
                 continue
             sent.add(file.sha256)
             try:
-                with io.BytesIO(self._sums) if name == SUMS else (self.package.folder / name).open("rb") as source:
+                with (
+                    io.BytesIO(self._sums)
+                    if name == SUMS
+                    else (self.package.folder / name).open("rb") as source
+                ):
                     source.seek(held[index])
                     for offset in range(held[index], file.size, _CHUNK_BYTES):
                         size = min(_CHUNK_BYTES, file.size - offset)

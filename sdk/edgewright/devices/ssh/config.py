@@ -61,11 +61,18 @@ def resolve(target: str, config: StrPath | None, through: str | None = None) -> 
     if parts and ":" in (parts["user"] or "") or (not parts and re.search(r":.*@", target)):
         raise InputError("A device's name cannot hold a password. Use a key, or type it at the prompt.")
     if not parts or not _USER.fullmatch(parts["user"] or "any") or not 0 < int(parts["port"] or 22) < 65536:
-        raise InputError(f"{target!r} is not a device. Give local, emulator, [user@]host[:port] or an SSH alias.")
+        raise InputError(
+            f"{target!r} is not a device. Give local, emulator, [user@]host[:port] or an SSH alias."
+        )
     if config is not None and not Path(config).expanduser().exists():
         raise InputError(f"The SSH configuration {config} does not exist.")
     alias = parts["bracketed"] or parts["ipv6"] or parts["host"]
-    flags = {"-F": config and Path(config).expanduser(), "-l": parts["user"], "-p": parts["port"], "-J": through}
+    flags = {
+        "-F": config and Path(config).expanduser(),
+        "-l": parts["user"],
+        "-p": parts["port"],
+        "-J": through,
+    }
     given = [str(word) for flag, value in flags.items() if value for word in (flag, value)]
     done = openssh("ssh", "-G", "-T", *given, "--", alias)
     if done.returncode:
@@ -86,4 +93,6 @@ def openssh(*command: str, given: bytes = b"") -> subprocess.CompletedProcess[by
             "Install it with `sudo apt install openssh-client`."
         ) from None
     except subprocess.TimeoutExpired:
-        raise EdgeError(f"{command[0]} took over {_TOOL_SECONDS} s. Check for a `Match exec` that hangs.") from None
+        raise EdgeError(
+            f"{command[0]} took over {_TOOL_SECONDS} s. Check for a `Match exec` that hangs."
+        ) from None

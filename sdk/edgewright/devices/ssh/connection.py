@@ -107,7 +107,9 @@ class ChannelPipe(Pipe):
         self._channel.status_event.wait(2)
         self._drain.join(1)
         said, status = printable(self._errors), self._channel.exit_status
-        return f"it crashed or was killed. {said}".strip(". ") if status < 0 else said or f"exit status {status}"
+        return (
+            f"it crashed or was killed. {said}".strip(". ") if status < 0 else said or f"exit status {status}"
+        )
 
     def close(self) -> None:
         with contextlib.suppress(*_BROKEN):

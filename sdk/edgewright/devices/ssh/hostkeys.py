@@ -61,7 +61,10 @@ class KnownHosts:
             if algorithm.endswith(CERTIFICATE):
                 trusted = any(entry.marker == "@cert-authority" for entry in self._wider)
                 return not trusted, not trusted, not trusted
-            exact, wide = ([e for e in found if not e.marker and e.kind == kind] for found in (self._entries, self._wider))
+            exact, wide = (
+                [e for e in found if not e.marker and e.kind == kind]
+                for found in (self._entries, self._wider)
+            )
             return not exact, not wide, True
 
         return tuple(sorted(algorithms, key=rank))
@@ -70,7 +73,9 @@ class KnownHosts:
         target, presented = self._host.target, key.get_base64()
         authority, flaw = self._read_certificate(key)
         if self._is_revoked(key, authority):
-            raise EdgeError(f"The host key of {target} ({key.fingerprint}) is revoked. Give the device a new one.")
+            raise EdgeError(
+                f"The host key of {target} ({key.fingerprint}) is revoked. Give the device a new one."
+            )
         vouched = any(entry.marker == "@cert-authority" and entry.key == authority for entry in self._wider)
         if vouched and not flaw:
             return
@@ -121,7 +126,9 @@ class KnownHosts:
         except OSError as error:
             raise EdgeError(f"Cannot read RevokedHostKeys {file}: {error.strerror}.") from None
         if listed.startswith(b"SSHKRL"):
-            query = openssh("ssh-keygen", "-Q", "-f", str(file), "/dev/stdin", given=_public_line(key).encode())
+            query = openssh(
+                "ssh-keygen", "-Q", "-f", str(file), "/dev/stdin", given=_public_line(key).encode()
+            )
             return query.returncode != 0
         return not forms.isdisjoint(listed.decode(errors="replace").split())
 

@@ -31,14 +31,20 @@ class Login:
 
     def run(self) -> None:
         self._attempt(partial(self._transport.auth_none, self._user))
-        ways = {"publickey": self._by_key, "password": self._by_password, "keyboard-interactive": self._by_dialogue}
+        ways = {
+            "publickey": self._by_key,
+            "password": self._by_password,
+            "keyboard-interactive": self._by_dialogue,
+        }
         preferred = self._host.get("preferredauthentications", ",".join(ways)).split(",")
         untried = [way for way in preferred if way in ways]
         while not self._is_over() and (way := next((w for w in untried if w in self._allowed), None)):
             untried.remove(way)
             ways[way]()
         if not self._transport.is_authenticated():
-            hints = " ".join(dict.fromkeys(self._hints)) or "Check the user name, or add a key with ssh-copy-id."
+            hints = (
+                " ".join(dict.fromkeys(self._hints)) or "Check the user name, or add a key with ssh-copy-id."
+            )
             raise EdgeError(
                 f"{self._host.target} refused the login of user {self._user} "
                 f"(it takes {printable(', '.join(self._allowed).encode())}). {hints}"
@@ -91,7 +97,9 @@ class Login:
         in_agent = {base64.b64encode(key.blob).decode(): key for key in held}
         locked = []
         for file in files:
-            public = [word for ending in ("-cert.pub", ".pub", "") for word in _words(Path(f"{file}{ending}"))]
+            public = [
+                word for ending in ("-cert.pub", ".pub", "") for word in _words(Path(f"{file}{ending}"))
+            ]
             if named := [in_agent.pop(word) for word in public if word in in_agent]:
                 yield from (form for key in named for form in self._with_certificates(key, file))
             elif file.is_file():
@@ -128,7 +136,9 @@ class Login:
                 with contextlib.suppress(*_UNREADABLE):
                     self._prompts.unlocked[file] = paramiko.PKey.from_path(file, passphrase.encode())
         if not self._prompts.unlocked.get(file):
-            self._hints.append(f"The key {file} needs its passphrase: add it to ssh-agent, or use a terminal.")
+            self._hints.append(
+                f"The key {file} needs its passphrase: add it to ssh-agent, or use a terminal."
+            )
         return self._prompts.unlocked.get(file)
 
     def _tries(self) -> int:

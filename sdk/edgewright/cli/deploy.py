@@ -1,0 +1,129 @@
+"""edge deploy"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from edgewright.cli.devices import PARALLEL, Bench, conclude
+from edgewright.cli.options import BUILDING, CONNECTING, shared
+from edgewright.cli.output import note, print_table, say
+from edgewright.cli.settings import Settings
+from edgewright.units import duration, size
+
+if TYPE_CHECKING:
+    from edgewright.api.device import DeviceSession
+    from edgewright.api.fleet import Outcome
+    from edgewright.package import Package
+    from edgewright.targets.boards import Board
+
+
+@click.command()
+@shared(*BUILDING, *CONNECTING, "after_activate")
+@click.option(
+    "--canary", metavar="DEVICE", help="The device that goes first. Default: the first to be reached."
+)
+@click.option("--keep", type=int, default=3, metavar="N", help="Releases that stay on a device. Default: 3.")
+@PARALLEL
+def deploy(settings: Settings, canary: str | None, keep: int, parallel: int) -> None:
+    """Build MODEL, push it, check it on each device, and make it the active release.
+
+    Whatever goes wrong, a device keeps the release that it had. With --data, the canary must first agree
+    with the source model on those samples.
+    """
+    from edgewright.api.fleet import deploy_fleet
+
+    settings.check()
+    targets = settings.targets()
+    packages: dict[str, Package] = {}
+    using_model = threading.Lock()
+
+    def build(board: Board) -> Package:
+        with using_model:
+            package = settings.recipe.build(
+                board, settings.threads, settings.toolchain, settings.library, not settings.no_verify
+            )
+        return packages.setdefault(package.release, package)
+
+    def vet(session: DeviceSession) -> None:
+        from edgewright.api.measuring import check_samples
+
+        with using_model:
+            if comparison := check_samples(settings.recipe, session):
+                comparison.require(f"The model on {session.device}")
+
+    known = settings.package() if settings.board or settings.is_package or targets == ["local"] else None
+    if known:
+        packages[known.release] = known
+    if settings.is_package and settings.data:
+        note("A package holds no source model, so --data is not checked.")
+    with Bench(settings) as bench:
+        outcomes = deploy_fleet(
+            targets,
+            known or build,
+            canary=canary,
+            vet=vet if settings.data and not settings.is_package else None,
+            after_activate=settings.after_activate,
+            keep=keep,
+            connect=bench.connect,
+            parallel=parallel,
+            watch=bench.watch,
+        )
+    _report(settings, outcomes, packages)
+
+
+def _report(settings: Settings, outcomes: Sequence[Outcome], packages: dict[str, Package]) -> None:
+    for text in dict.fromkeys(text for package in packages.values() for text in package.manifest.notes):
+        note(text)
+    deployed = [outcome for outcome in outcomes if outcome.ok]
+    package = packages[deployed[0].models[0]["release"]] if deployed else None
+    reference = None
+    if package and not settings.is_package and any(outcome.latency_ms for outcome in deployed):
+        from edgewright.api.measuring import host_latency
+
+        with settings.progress.shown() as progress:
+            progress("Timing the source model on this host", 0, 0)
+            reference = host_latency(settings.recipe, package.manifest.threads)
+    if not settings.json:
+        if len(outcomes) > 1 or package:
+            _print_outcomes(outcomes)
+        if package:
+            _print_use(package, deployed[0], reference)
+    if package and not settings.devices:
+        where = "in the emulator" if deployed[0].emulated else "on this machine"
+        note(f"No board was changed: this ran {where}. Name one with --device [user@]host.")
+    on_host = {"runtime": reference[0], "p50_ms": reference[1]} if reference else None
+    conclude(outcomes, settings.json, reference=on_host)
+
+
+def _print_outcomes(outcomes: Sequence[Outcome]) -> None:
+    from edgewright.api.fleet import SkippedError
+
+    def row(one: Outcome) -> list[object]:
+        if not one.ok:
+            return [one.device, one.board, "skipped" if isinstance(one.error, SkippedError) else "failed"]
+        (model,) = one.models
+        latency = one.latency_ms and duration(one.latency_ms) + " (emulated)" * one.emulated
+        result = "activated" if model["changed"] else "unchanged"
+        return [one.device, one.board, result, model["release"], size(one.bytes_sent), latency]
+
+    print_table("", ["Device", "Board", "Result", "Release", ">Sent", ">Latency"], map(row, outcomes))
+
+
+def _print_use(package: Package, first: Outcome, reference: tuple[str, float] | None) -> None:
+    manifest, path = package.manifest, first.models[0]["path"]
+    if reference:
+        say(f"For reference, {reference[0]} takes {duration(reference[1])} on this host.")
+    say(f"The release passed its check on the device against outputs from {manifest.checked_against}.")
+    say(f"{package.name} is at {path}", "bold")
+    if manifest.runtime == "native":
+        inputs = ", ".join(f"{tensor.name!r}: ..." for tensor in manifest.inputs)
+        say(
+            "To load it there, with only NumPy:\n\n"
+            f"    import sys; sys.path.insert(0, {path!r})\n"
+            "    from session import Session\n"
+            f"    outputs = Session({path!r}).run({{{inputs}}})\n"
+        )

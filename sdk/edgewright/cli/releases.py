@@ -1,0 +1,122 @@
+"""edge status, edge rollback and edge remove"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from edgewright.cli.devices import PARALLEL, Bench, conclude
+from edgewright.cli.options import CONNECTING, shared
+from edgewright.cli.output import print_table, say
+from edgewright.cli.settings import Settings
+
+if TYPE_CHECKING:
+    from edgewright.api.device import Device
+    from edgewright.api.fleet import Outcome
+    from edgewright.devices.store import Installed
+
+WHICH = click.argument("which", metavar="[NAME]", required=False)
+_MODEL_ENDINGS = (".onnx", ".pt2", ".circle", ".tflite", ".edge")
+
+
+@click.command()
+@shared("name", "board", *CONNECTING)
+@WHICH
+@PARALLEL
+def status(settings: Settings, which: str | None, parallel: int) -> None:
+    """Show the models on each device, or only NAME, with their active and earlier releases."""
+    name = _name_of(which) if which else click.get_current_context().params["name"]
+
+    def job(device: Device, outcome: Outcome) -> None:
+        outcome.models = [_describe(m) for m in device.status() if m.release and name in (None, m.name)]
+
+    outcomes = _on_each(settings, job, parallel)
+    if not settings.json and any(outcome.ok for outcome in outcomes):
+        rows: list[list[object]] = []
+        for one in outcomes:
+            for model in one.models:
+                facts = [model[key] for key in ("name", "release", "board", "runtime", "precision")]
+                rows.append([one.device, *facts, len(model["earlier"]), model["path"]])
+            if not one.models:
+                rows.append([one.device, "(none)" if one.ok else "(failed)"])
+        print_table(
+            "", ["Device", "Model", "Release", "Board", "Runtime", "Precision", ">Earlier", "Path"], rows
+        )
+    conclude(outcomes, settings.json)
+
+
+@click.command()
+@shared("name", "board", *CONNECTING, "after_activate")
+@WHICH
+@PARALLEL
+def rollback(settings: Settings, which: str | None, parallel: int) -> None:
+    """Go back to the release before the active one, once it has passed its check on the device again.
+
+    NAME is needed if a device holds several models and edge.toml names none.
+    """
+    name = _name_of(which) if which else _configured_name(settings)
+    # The command in edge.toml restarts the app of that file's model, and of no other.
+    flag = click.get_current_context().params["after_activate"]
+    command = settings.after_activate if _configured_name(settings) in (None, name) else flag
+
+    def job(device: Device, outcome: Outcome) -> None:
+        outcome.models = [_describe(device.rollback(name, after_activate=command, progress=outcome.progress))]
+
+    outcomes = _on_each(settings, job, parallel)
+    for one in () if settings.json else outcomes:
+        for model in one.models:
+            say(f"{one.device}: {model['name']} is back at release {model['release']}.")
+    conclude(outcomes, settings.json)
+
+
+@click.command()
+@shared("name", "board", *CONNECTING)
+@WHICH
+@PARALLEL
+def remove(settings: Settings, which: str | None, parallel: int) -> None:
+    """Delete a model, with all its releases, from each device.
+
+    NAME is needed if a device holds several models and edge.toml names none.
+    """
+    name = _name_of(which) if which else _configured_name(settings)
+
+    def job(device: Device, outcome: Outcome) -> None:
+        outcome.models = [_describe(device.remove(name))]
+
+    outcomes = _on_each(settings, job, parallel)
+    for one in () if settings.json else outcomes:
+        for model in one.models:
+            say(f"{one.device}: removed {model['name']}.")
+    conclude(outcomes, settings.json)
+
+
+def _on_each(settings: Settings, job: Callable[[Device, Outcome], None], parallel: int) -> list[Outcome]:
+    from edgewright.api.fleet import on_each
+
+    with Bench(settings) as bench:
+        return on_each(settings.targets(), job, connect=bench.connect, parallel=parallel, watch=bench.watch)
+
+
+def _configured_name(settings: Settings) -> str | None:
+    return settings.name or (settings.model and _name_of(settings.model))
+
+
+def _name_of(text: str) -> str:
+    """A model's name, or the name that a deploy of that file gives."""
+    file = Path(text.rpartition(":")[0] if ".py:" in text else text)
+    if file.suffix.lower() == ".edge" and file.is_file():
+        from edgewright.package import Package
+
+        return Package.load(file).name
+    return file.stem if file.suffix.lower() in _MODEL_ENDINGS or ".py:" in text else text
+
+
+def _describe(model: Installed) -> dict[str, Any]:
+    manifest = model.manifests.get(model.release or "")
+    return {
+        **{key: getattr(model, key) for key in ("name", "release", "path", "earlier")},
+        **{key: getattr(manifest, key, None) for key in ("board", "runtime", "precision")},
+    }
