@@ -17,7 +17,7 @@ Arrays = Sequence[NDArray[Any]]
 
 
 def runner_sources(runtime: str) -> list[Path]:
-    """The C files of the runner for a runtime. Their headers lie in runners/."""
+    """The C files of the runner for a runtime. Their headers lie in runners/ and runners/posix/."""
     folder = resource("runners")
     return [folder / "serve.c", folder / f"{runtime}.c", *sorted((folder / "posix").glob("*.c"))]
 

@@ -58,7 +58,7 @@ class Host:
 def resolve(target: str, config: StrPath | None, through: str | None = None) -> Host:
     """`through` overrides ProxyJump."""
     parts = _TARGET.fullmatch(target)
-    if parts and ":" in (parts["user"] or "") or (not parts and re.search(r":.*@", target)):
+    if (parts and ":" in (parts["user"] or "")) or (not parts and re.search(r":.*@", target)):
         raise InputError("A device's name cannot hold a password. Use a key, or type it at the prompt.")
     if not parts or not _USER.fullmatch(parts["user"] or "any") or not 0 < int(parts["port"] or 22) < 65536:
         raise InputError(

@@ -18,7 +18,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "serve.h"
+#include "../serve.h"
 
 #define DIGEST_LENGTH 64
 #define ID_LENGTH 16
