@@ -80,24 +80,25 @@ class Parameters:
         """The stored weights and the real bias, for an input that is quantized as `x`."""
         node = layer.node
         smoothed = x is not None and self.factors(node.inputs[0], recipe) is not None
-        w, shift = self._rounded(layer, precision == "int4 weights", smoothed, recipe.gptq, None)
+        rounding = (recipe.gptq, recipe.gptq and recipe.bias_correction)
+        w, shift = self._rounded(layer, precision == "int4 weights", smoothed, rounding, None)
         bias = node.inputs[2].array if len(node.inputs) > 2 else np.zeros(len(shift), np.float32)
         assert w.quant
         if x and (np.abs(bias) > 0.9 * LARGEST_SUM * x.scale * w.quant.scale.ravel()).any():
-            w, shift = self._rounded(layer, False, smoothed, recipe.gptq, float(x.scale))
+            w, shift = self._rounded(layer, False, smoothed, rounding, float(x.scale))
         return w, (bias + shift if recipe.bias_correction else bias).astype(np.float32)
 
     def table(self, layer: Layer) -> Value:
-        return self._rounded(layer, False, False, False, None)[0]
+        return self._rounded(layer, False, False, (False, False), None)[0]
 
     def _round(
-        self, layer: Layer, int4: bool, smoothed: bool, gptq: bool, step: float | None
+        self, layer: Layer, int4: bool, smoothed: bool, rounding: tuple[bool, bool], step: float | None
     ) -> tuple[Value, Array]:
         """The weights, and what their rounding takes from each output's mean.
 
         Given the input's `step`, tiny weights get a grid on which their bias fits the sum.
         """
-        matrix = layer.matrix()
+        matrix, (gptq, centred) = layer.matrix(), rounding
         by_channel = self._factors(layer.node.inputs[0]) if smoothed else None
         factors = None if by_channel is None else layer.by_column(by_channel)
         matrix = matrix if factors is None else matrix * factors
@@ -111,7 +112,7 @@ class Parameters:
         if not moments:
             return grid.value(layer, weights.nearest(matrix, grid)), np.zeros(0)
         stored = (
-            weights.compensated(matrix, grid, moments, factors) if gptq else weights.nearest(matrix, grid)
+            weights.compensated(matrix, grid, moments, factors, centred) if gptq else weights.nearest(matrix, grid)
         )
         mean = moments.mean[:, None] / (1 if factors is None else factors)
         shift = (matrix - stored * grid.steps(matrix)) @ mean.swapaxes(1, 2).astype(np.float32)

@@ -67,13 +67,9 @@ class Search:
 
     def choose_recipe(self, plan: Plan) -> None:
         """Tries each method in turn, and keeps it if the outputs gain."""
-        trials: list[dict[str, object]] = [] if self.target.every_tensor else [{"smoothing": True}]
-        trials += [
-            {"ranges": "percentile"},
-            {"ranges": "least error"},
-            {"bias_correction": True},
-            {"gptq": True},
-        ]
+        trials: list[dict[str, object]] = [{"bias_correction": True}, {"ranges": "least error"}]
+        trials += [] if self.target.every_tensor else [{"smoothing": True}]
+        trials += [{"ranges": "percentile"}, {"ranges": "min/max"}, {"gptq": True}]
         self.recipe, self._alone = Recipe(), {}
         for number, change in enumerate(trials):
             recipe = replace(self.recipe, **change)  # type: ignore[arg-type]

@@ -24,16 +24,30 @@ class Spread:
     def __init__(self, value: Value, axis: int | None) -> None:
         channels = 1 if axis is None else value.shape[axis]
         self.axis = axis
-        self.low, self.high = np.zeros(channels), np.zeros(channels)  # a range always holds zero
+        # The lows and highs of the even and of the odd samples. A range always holds zero.
+        self.halves, self._seen = np.zeros((2, 2, channels)), 0
         self.counts = np.zeros((channels, BINS if channels < 8 else BINS_BY_CHANNEL))
         self.total = 0  # of one channel; `counts` leaves out exact zeros, which quantize without error
 
+    @property
+    def ends(self) -> Array:
+        return np.stack([self.low, self.high])
+
+    @property
+    def low(self) -> Array:
+        return self.halves[:, 0].min(0)
+
+    @property
+    def high(self) -> Array:
+        return self.halves[:, 1].max(0)
+
     def _rows(self, array: Array) -> Array:
-        return (array if self.axis is None else np.moveaxis(array, self.axis, 0)).reshape(len(self.low), -1)
+        return (array if self.axis is None else np.moveaxis(array, self.axis, 0)).reshape(len(self.counts), -1)
 
     def widen(self, array: Array) -> None:
         rows = self._rows(array)
-        self.low, self.high = np.minimum(self.low, rows.min(1)), np.maximum(self.high, rows.max(1))
+        half, self._seen = self.halves[self._seen % 2], self._seen + 1
+        half[:] = np.minimum(half[0], rows.min(1)), np.maximum(half[1], rows.max(1))
 
     def count(self, array: Array) -> None:
         if not self.finite:
@@ -62,7 +76,7 @@ class Spread:
 
     @cached_property
     def shares(self) -> Array:
-        return self.counts / self.total
+        return np.maximum(self.counts, 0) / self.total
 
 
 class Moments:

@@ -51,12 +51,13 @@ def nearest(matrix: Array, grid: Grid) -> Array:
     return np.clip(np.rint(matrix / grid.steps(matrix)), grid.low, grid.high).astype(np.int8)
 
 
-def compensated(matrix: Array, grid: Grid, moments: Moments, factors: Array | None) -> Array:
+def compensated(matrix: Array, grid: Grid, moments: Moments, factors: Array | None, centred: bool) -> Array:
     """Rounds column by column, and moves each error onto the later columns whose inputs go with this one's.
 
-    `factors`, by column, are what the inputs were divided by since their moments were taken.
+    `factors`, by column, are what the inputs were divided by since their moments were taken. `centred`
+    leaves the error in the outputs' mean alone, for the bias to take.
     """
-    feedback = _feedback(moments, factors)
+    feedback = _feedback(moments, factors, centred)
 
     def columns(part: Array, fill: float = 0) -> Array:
         blocks = moments.in_blocks(np.broadcast_to(part, matrix.shape).astype(np.float32), fill)
@@ -74,12 +75,15 @@ def compensated(matrix: Array, grid: Grid, moments: Moments, factors: Array | No
     return moments.from_blocks(steps.swapaxes(1, 2)).astype(np.int8)
 
 
-def _feedback(moments: Moments, factors: Array | None) -> Array:
+def _feedback(moments: Moments, factors: Array | None, centred: bool) -> Array:
     """F such that column i should aim at w[i] + sum of F[i, j] * (w[j] - rounded[j]) over j < i.
 
     With the moments factored as U D U' for a unit upper triangle U, that is U', and needs no inverse.
     """
     products = moments.products.astype(np.float64)
+    if centred:
+        mean = moments.in_blocks(moments.mean[:, None])
+        products -= (1 - 1e-3) * moments.rows * mean * mean.swapaxes(1, 2)
     if factors is not None:
         divisors = moments.in_blocks(factors, 1)
         products /= divisors * divisors.swapaxes(1, 2)
