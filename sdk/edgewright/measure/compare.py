@@ -7,12 +7,21 @@ from typing import Any
 import numpy as np
 
 from edgewright.errors import EdgeError
-from edgewright.quantize.criteria import Criteria, Outputs, Part, decibels, differences, noise_ratio
+from edgewright.quantize.criteria import (
+    Criteria,
+    Outputs,
+    Part,
+    decibels,
+    differences,
+    noise_by_run,
+    signal_power,
+)
 
 __all__ = ["Comparison", "Criteria", "Verdict", "compare"]
 
 FLOAT_TOLERANCE = 1e-4  # of the part's largest value
 # A budget holds on the samples that it was measured on. Others scatter around it, and a few scatter more.
+# A rare input also lies beyond what calibration saw, so the noisiest run in every 16 is left out.
 MANY_RUNS, SLACK_DB, FEW_RUNS_SLACK_DB = 16, 3.0, 6.0
 
 
@@ -65,7 +74,9 @@ def _judge(part: Part, budget: float | None, wanted: Sequence[Outputs], got: Seq
             found = list(np.shape(run[part.output])) if part.output in run else "nothing"
             return Verdict(part.name, False, None, decibels(np.inf), f"expected {list(shape)}, got {found}")
     expected, actual = part.take(wanted), part.take(got)
-    snr = decibels(noise_ratio(part, expected, actual))
+    signal = 1.0 if part.discrete else max(signal_power(expected), part.power)
+    noises = np.sort(noise_by_run(part, expected, actual, signal))
+    snr = decibels(float(noises[: len(noises) - (len(noises) + 8) // MANY_RUNS].mean()))
     if part.discrete:
         error = float(np.mean(expected != actual))
         ok, detail = error == 0, f"{error:.2%} of the values differ"

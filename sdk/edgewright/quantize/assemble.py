@@ -30,11 +30,20 @@ class Recipe:
     smoothing: bool = False
     gptq: bool = False
     bias_correction: bool = False
+    exceptions: tuple[
+        tuple[Value, ranges.Method, bool], ...
+    ] = ()  # tensors with ranges and smoothing of their own
+
+    def at(self, value: Value) -> tuple[ranges.Method, bool]:
+        own = ((method, smoothing) for each, method, smoothing in reversed(self.exceptions) if each is value)
+        return next(own, (self.ranges, self.smoothing))
 
     @property
     def methods(self) -> tuple[str, ...]:
-        used = {"SmoothQuant": self.smoothing, "bias correction": self.bias_correction, "GPTQ": self.gptq}
-        return (f"{self.ranges} ranges", *(name for name in used if used[name]))
+        kinds = dict.fromkeys([self.ranges, *(method for _, method, _ in self.exceptions)])
+        smoothing = self.smoothing or any(smoothed for _, _, smoothed in self.exceptions)
+        used = {"SmoothQuant": smoothing, "bias correction": self.bias_correction, "GPTQ": self.gptq}
+        return (*(f"{kind} ranges" for kind in kinds), *(name for name in used if used[name]))
 
 
 class Parameters:
@@ -49,7 +58,7 @@ class Parameters:
         self._rounded = cache(self._round)
 
     def factors(self, value: Value, recipe: Recipe) -> Array | None:
-        return self._factors(value) if recipe.smoothing else None
+        return self._factors(value) if recipe.at(value)[1] else None
 
     def _find_factors(self, value: Value) -> Array | None:
         return ranges.smoothing(self.statistics.spreads[value], self.readers[value])
@@ -60,10 +69,10 @@ class Parameters:
             low, high = float(value.data.min()), float(value.data.max())
         elif precision == "int16":
             low, high = (
-                ranges.WIDE_HEADROOM * end for end in self._range(value, "min/max", recipe.smoothing)
+                ranges.WIDE_HEADROOM * end for end in self._range(value, "min/max", recipe.at(value)[1])
             )
         else:
-            low, high = self._range(value, recipe.ranges, recipe.smoothing)
+            low, high = self._range(value, *recipe.at(value))
         if precision == "int16":
             return ranges.symmetric(max(-low, high), bits)
         return ranges.affine(low, high)
@@ -112,7 +121,9 @@ class Parameters:
         if not moments:
             return grid.value(layer, weights.nearest(matrix, grid)), np.zeros(0)
         stored = (
-            weights.compensated(matrix, grid, moments, factors, centred) if gptq else weights.nearest(matrix, grid)
+            weights.compensated(matrix, grid, moments, factors, centred)
+            if gptq
+            else weights.nearest(matrix, grid)
         )
         mean = moments.mean[:, None] / (1 if factors is None else factors)
         shift = (matrix - stored * grid.steps(matrix)) @ mean.swapaxes(1, 2).astype(np.float32)

@@ -15,12 +15,13 @@ from edgewright.quantize.criteria import (
     Criteria,
     Outputs,
     decibels,
-    noise_ratio,
+    noise_by_run,
     signal_power,
 )
 from edgewright.quantize.simulate import Run
 
 Metric = Callable[[Run], float]  # scores a function from inputs to outputs; higher is better
+CONFIDENCE = 1.64  # standard errors: the budget must hold on the data at large, not only on these samples
 WORST_RATIO = 1e6  # stands for a NaN too, so that sums of noise stay finite
 
 
@@ -68,9 +69,18 @@ class Budget:
 
 @dataclass(frozen=True)
 class Outcome:
-    noise: Array  # over signal, for each part of the outputs
+    by_sample: Array  # noise over signal, as [part, sample]
     score: float | None  # top-1 in percent, or the metric
     ok: bool
+
+    @property
+    def noise(self) -> Array:
+        return self.by_sample.mean(1)
+
+
+def upper_bound(by_sample: Array) -> Array:
+    """What the noise is unlikely to exceed, had there been more samples."""
+    return by_sample.mean(1) + CONFIDENCE * by_sample.std(1) / math.sqrt(by_sample.shape[1])
 
 
 class Judge:
@@ -104,21 +114,21 @@ class Judge:
         ]
         self.limits = np.array([math.inf if floor is None else 10 ** (-floor / 10) for floor in floors])
 
-    def noise(self, outputs: Sequence[Outputs]) -> Array:
-        """Of outputs for the first so many samples."""
+    def by_sample(self, outputs: Sequence[Outputs], indices: Sequence[int]) -> Array:
+        """The noise of the outputs for these samples."""
         ratios = [
-            noise_ratio(part, expected[: len(outputs)], part.take(outputs))
+            noise_by_run(part, expected[list(indices)], part.take(outputs), part.power)
             for part, expected in zip(self.parts, self.expected, strict=True)
         ]
         return np.minimum(ratios, WORST_RATIO)
 
     def outcome(self, run: Run) -> Outcome:
         outputs = [run(sample) for sample in self.samples]
-        noise, score = self.noise(outputs), self._score(outputs, run)
-        ok = bool((noise <= self.limits).all())
+        by_sample, score = self.by_sample(outputs, range(len(outputs))), self._score(outputs, run)
+        ok = bool((upper_bound(by_sample) <= self.limits).all())
         if score is not None and self.float_score is not None:
             ok &= score >= self.float_score - (self.budget.top1_points or self.budget.metric_loss) - 1e-9
-        return Outcome(noise, score, ok)
+        return Outcome(by_sample, score, ok)
 
     def _score(self, outputs: Sequence[Outputs], run: Run) -> float | None:
         if self.budget.metric:

@@ -86,17 +86,17 @@ def differences(expected: Array, actual: Array) -> Array:
         return np.where(same, 0, np.nan_to_num(np.abs(actual - expected), nan=np.inf, posinf=np.inf))
 
 
-def noise_ratio(part: Part, expected: Array, actual: Array) -> float:
-    """Noise power over signal power. For a discrete part, the square of the share that is wrong."""
+def noise_by_run(part: Part, expected: Array, actual: Array, signal: float) -> Array:
+    """Each run's noise power over the signal's. In a discrete part, one wrong value in 20 counts as 20 dB."""
     if part.discrete:
-        return float(np.mean(expected != actual)) ** 2
-    noise = float(np.mean(np.square(differences(expected, actual))))
-    signal = max(signal_power(expected), part.power)
-    return noise / signal if signal else math.inf if noise else 0.0
+        return np.mean(expected != actual, 1) / 5
+    with np.errstate(over="ignore"):
+        noise = np.mean(np.square(differences(expected, actual)), 1)
+        return noise / signal if signal else np.where(noise > 0, math.inf, 0)
 
 
 def decibels(ratio: float) -> float:
-    """The signal-to-noise ratio, from a `noise_ratio`."""
+    """The signal-to-noise ratio, from noise over signal."""
     return min(max(-10 * math.log10(ratio), -EXACT_DB), EXACT_DB) if ratio else EXACT_DB
 
 

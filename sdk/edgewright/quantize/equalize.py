@@ -29,7 +29,9 @@ def equalized(parameters: Parameters, layers: Sequence[Layer]) -> Graph | None:
             readers = parameters.readers[value]
             # A depthwise filter has a scale for each channel, so it takes any factor for nothing.
             strength = 1 if all(each.layer.kind == "depthwise" for each in readers) else 0.5
-            found = ranges.reach(spreads[value].ends, 0.5) ** strength / ranges.weight_reach(readers) ** (1 - strength)
+            found = ranges.reach(spreads[value].ends, 0.5) ** strength / ranges.weight_reach(readers) ** (
+                1 - strength
+            )
             factors[value] = (found / np.median(found)).astype(np.float32)
 
     def visit(node: Node, inputs: list[Value]) -> list[Value] | None:

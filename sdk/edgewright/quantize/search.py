@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
+from typing import get_args
 
 import numpy as np
 
 from edgewright.ir import Array, Graph, Value
 from edgewright.progress import Progress
 from edgewright.quantize.assemble import Parameters, Plan, Recipe, assemble
-from edgewright.quantize.budget import Judge, Outcome
+from edgewright.quantize.budget import Judge, Outcome, upper_bound
 from edgewright.quantize.layers import Layer, Precision, find_layers, ladder, node_time, weight_bytes
+from edgewright.quantize.ranges import Method
 from edgewright.quantize.simulate import Executor, Stretches, simulated
 from edgewright.quantize.statistics import calibrate, watched
 from edgewright.quantize.target import Target
 
 Step = tuple[Layer, Precision]
+Trial = tuple[Layer, Precision, Recipe]
 
-FEWEST_PROBES, PROBE_WORK = 6, 3e11  # samples for each layer's own error, and the multiply-adds to spend
+FEWEST_PROBES, PROBE_WORK = 8, 6e11  # samples for each layer's own error, and the multiply-adds to spend
 BYTE_COST = 2.0  # what a byte of weights is worth, in multiply-adds
-SPARE_COST = 0.01  # the share of the time that may buy accuracy beyond the budget
+SPARE_COST = 0.015  # the share of the time that may buy accuracy beyond the budget
 WORTHWHILE = 0.98  # a method is kept if it leaves at most this share of the noise
+MOST_REFINED, CLEAR_GAIN = 8, 0.8  # layers that try methods of their own, and the noise that those may leave
 RETRIES = 6  # of narrowing a layer again, once the budget holds
 
 
@@ -82,27 +88,58 @@ class Search:
         return np.zeros(len(self.judge.parts)) if precision == "float32" else self._alone[layer, precision]
 
     def probe(self, steps: Sequence[Step]) -> None:
-        """Measures each step alone, in one walk through the model."""
-        wanted: dict[Layer | None, list[Precision]] = {}
-        for layer, precision in steps:
-            if precision != "float32" and (layer, precision) not in self._alone:
-                wanted.setdefault(layer, []).append(precision)
-        if not wanted:
-            return
-        work = len(self.layers) * (self.time({}) + 1e6 * len(self.layers))
-        samples = self.judge.samples[: max(FEWEST_PROBES, int(PROBE_WORK / work))]
-        probes = [self.stretches.start(sample) for sample in samples]
+        new = [step for step in steps if step[1] != "float32" and step not in self._alone]
+        noises = self._each_alone([(*step, self.recipe) for step in new])
+        self._alone |= {(layer, precision): noise for (layer, precision, _), noise in noises.items()}
+
+    def _each_alone(self, trials: Sequence[Trial]) -> dict[Trial, Array]:
+        """Measures them all in one walk through the model, so that what comes before a layer runs once."""
+        indices, weights = self._probes
+        probes = [self.stretches.start(self.judge.samples[i]) for i in indices] if trials else []
+        noises: dict[Trial, Array] = {}
         for index, stretch in enumerate(self.stretches.all):
-            for precision in wanted.get(stretch.layer, ()):
-                assert stretch.layer
-                self.progress("Measuring each layer", index, len(self.stretches.all))
-                run = self.stretches.compile(
-                    stretch, (self.parameters, self.recipe, {stretch.layer: precision})
-                )
+            for layer, precision, recipe in (trial for trial in trials if trial[0] is stretch.layer):
+                self.progress("Measuring each layer", len(noises), len(trials))
+                run = self.stretches.compile(stretch, (self.parameters, recipe, {layer: precision}))
                 outputs = [self.stretches.finish(index, known, run) for known in probes]
-                self._alone[stretch.layer, precision] = self.judge.noise(outputs)
+                noises[layer, precision, recipe] = self.judge.by_sample(outputs, indices) @ weights
             for known in probes:
                 self.stretches.advance(stretch, known)
+        return noises
+
+    @cached_property
+    def _probes(self) -> tuple[list[int], Array]:
+        """As many samples as are affordable, each with the share of them all that it stands for.
+
+        Much of the noise often comes from a few odd samples, so half are the noisiest ones.
+        """
+        work = len(self.layers) * (self.time({}) + 1e6 * len(self.layers))
+        half = max(FEWEST_PROBES, int(PROBE_WORK / work)) // 2
+        order = np.argsort(-self.measure(self.narrowest).by_sample.max(0), kind="stable")
+        worst, rest = order[:half], order[half:]
+        others = rest[np.linspace(0, len(rest), min(half, len(rest)), endpoint=False).astype(int)]
+        weights = [1] * len(worst) + [len(rest) / len(others) for _ in others]
+        return [*worst.tolist(), *others.tolist()], np.array(weights) / len(order)
+
+    def _refine(self) -> None:
+        """Lets the noisiest products choose their input's range and smoothing for themselves."""
+        narrow = [layer for layer, precision in self.narrowest.items() if precision == "int8"]
+        noisiest = sorted(narrow, key=lambda layer: -badness(self.alone(layer, "int8")))[:MOST_REFINED]
+        trials: list[Trial] = []
+        for layer in noisiest:
+            x = layer.node.inputs[0]
+            smooths = self.parameters.factors(x, Recipe(smoothing=True)) is not None
+            for method, smoothing in itertools.product(get_args(Method), (False, True)[: 1 + smooths]):
+                if (method, smoothing) != (self.recipe.ranges, self.recipe.smoothing and smooths):
+                    trials.append((layer, "int8", replace(self.recipe, exceptions=((x, method, smoothing),))))
+        noises, recipe = self._each_alone(trials), self.recipe
+        for layer in reversed(noisiest):
+            best = min((trial for trial in trials if trial[0] is layer), key=lambda t: badness(noises[t]))
+            if badness(noises[best]) < CLEAR_GAIN * badness(self.alone(layer, "int8")):
+                recipe = replace(recipe, exceptions=recipe.exceptions + best[2].exceptions)
+        self.recipe = recipe
+        changed = {value for value, _, _ in recipe.exceptions}
+        self._alone = {step: n for step, n in self._alone.items() if step[0].node.inputs[0] not in changed}
 
     def time(self, plan: Plan) -> float:
         precisions = {layer.node: precision for layer, precision in plan.items()}
@@ -144,6 +181,9 @@ class Search:
     def choose_plan(self) -> Plan:
         """The cheapest plan found that meets the budget, or else the widest."""
         self.probe(list(self.narrowest.items()))
+        if not self.measure(self.narrowest).ok and not self.target.every_tensor:
+            self._refine()
+            self.probe(list(self.narrowest.items()))
         if self.measure(self.narrowest).ok:
             return self._spend_spare(self.narrowest)
         self.probe([(layer, each) for layer, steps in self.ladders.items() for each in steps])
@@ -170,7 +210,7 @@ class Search:
         retries = 0
         for layer in sorted(plan, key=lambda layer: -savings[layer]):
             added = self.alone(layer, self.narrowest[layer]) - self.alone(layer, plan[layer])
-            hopeful = (self.measure(plan).noise + added / 2 <= self.judge.limits).all()
+            hopeful = (upper_bound(self.measure(plan).by_sample) + added / 2 <= self.judge.limits).all()
             if savings[layer] > worth / 2 and hopeful and retries < RETRIES:
                 retries += 1
                 trial = {**plan, layer: self.narrowest[layer]}

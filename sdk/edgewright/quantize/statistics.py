@@ -42,7 +42,9 @@ class Spread:
         return self.halves[:, 1].max(0)
 
     def _rows(self, array: Array) -> Array:
-        return (array if self.axis is None else np.moveaxis(array, self.axis, 0)).reshape(len(self.counts), -1)
+        return (array if self.axis is None else np.moveaxis(array, self.axis, 0)).reshape(
+            len(self.counts), -1
+        )
 
     def widen(self, array: Array) -> None:
         rows = self._rows(array)
