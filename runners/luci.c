@@ -21,8 +21,7 @@ static edge_error last_error(void) {
 
 /* The one that came with the release; or else the device's own, where Samsung's packages put it. */
 static edge_error find_library(void **library) {
-    static const char *const places[] = {LIBRARY, "/usr/share/one/lib/" LIBRARY,
-                                         "/usr/share/circle-interpreter/lib/" LIBRARY};
+    static const char *const places[] = {LIBRARY, "/usr/share/one/lib/" LIBRARY};
     char reason[256] = "";
     TRY(guest_load("Interpreter_new", library));
     for (size_t i = 0; !*library && i < sizeof places / sizeof *places; i++) {
