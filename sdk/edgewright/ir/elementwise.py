@@ -47,12 +47,19 @@ def _divide(a: Array, b: Array) -> Array:
     return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
 
 
+def _power(a: Array, b: Array) -> Array:
+    if a.dtype.kind != "i":
+        return np.power(a, b)
+    # A negative power of an integer rounds toward zero, like a division.
+    return np.where(b < 0, np.where(np.abs(a) == 1, np.power(a, b & 1), 0), np.power(a, np.maximum(b, 0)))
+
+
 add = _define("add", np.add)
 sub = _define("sub", np.subtract)
 mul = _define("mul", np.multiply)
 div = _define("div", _divide)
 fmod = _define("fmod", np.fmod)
-power = _define("power", np.power)
+power = _define("power", _power)
 maximum = _define("maximum", np.maximum)
 minimum = _define("minimum", np.minimum)
 neg = _define("neg", np.negative)
@@ -64,6 +71,17 @@ tanh = _define("tanh", np.tanh)
 erf = _define("erf", np.vectorize(math.erf, otypes=[np.float64]))
 sin = _define("sin", np.sin)
 cos = _define("cos", np.cos)
+tan = _define("tan", np.tan)
+asin = _define("asin", np.arcsin)
+acos = _define("acos", np.arccos)
+atan = _define("atan", np.arctan)
+sinh = _define("sinh", np.sinh)
+cosh = _define("cosh", np.cosh)
+asinh = _define("asinh", np.arcsinh)
+acosh = _define("acosh", np.arccosh)
+atanh = _define("atanh", np.arctanh)
+expm1 = _define("expm1", np.expm1)
+log1p = _define("log1p", np.log1p)
 floor = _define("floor", np.floor)
 ceil = _define("ceil", np.ceil)
 rint = _define("rint", np.rint)  # halves go to the even neighbour
@@ -94,11 +112,30 @@ def where(condition: Value, a: Operand, b: Operand) -> Value:
 
 @core("cast", lambda x, dtype: (x.shape, dtype), "elementwise")
 def _cast(x: Array, dtype: DType) -> Array:
+    if x.dtype.kind == "f" and dtype.kind in "iu":
+        # C and NumPy leave this open: past 64 bits, and for NaN, the result is 0. Narrower types wrap.
+        wide, top = x.astype(np.float64), 2.0**64 if dtype == np.uint64 else 2.0**63
+        wide = np.where((wide >= -(2.0**63)) & (wide < top), wide, 0)
+        return np.where(wide < 0, wide.astype(np.int64).astype(dtype), wide.astype(np.uint64).astype(dtype))
     return x.astype(dtype)
 
 
 def cast(x: Value, dtype: DTypeLike) -> Value:
     return x if x.dtype == dtype and not x.quant else apply("cast", x, dtype=np.dtype(dtype))
+
+
+def _bitcast_type(x: Value, dtype: DType) -> Type:
+    require(x.dtype.itemsize == dtype.itemsize, f"{x.dtype} and {dtype} differ in size")
+    return x.shape, dtype
+
+
+@core("bitcast", _bitcast_type, "elementwise")
+def _bitcast(x: Array, dtype: DType) -> Array:
+    return x != 0 if dtype.kind == "b" else x.view(dtype)
+
+
+def bitcast(x: Value, dtype: DTypeLike) -> Value:
+    return x if x.dtype == dtype else apply("bitcast", x, dtype=np.dtype(dtype))
 
 
 @core("clip", _same_type, "elementwise")

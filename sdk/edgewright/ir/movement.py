@@ -52,6 +52,12 @@ def transpose(x: Value, axes: Iterable[int]) -> Value:
     return x if order == tuple(range(x.rank)) else apply("transpose", x, axes=order)
 
 
+def move_axis(x: Value, source: int, target: int) -> Value:
+    order = list(range(x.rank))
+    order.insert(axis_of(x, target), order.pop(axis_of(x, source)))
+    return transpose(x, order)
+
+
 def _expand_type(x: Value, shape: Shape) -> Type:
     require(broadcast(x.shape, shape) == shape, f"cannot expand {list(x.shape)} to {list(shape)}")
     return shape, x.dtype

@@ -1,9 +1,11 @@
 """Reads an ONNX model into a Graph."""
 
 import os
+import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
@@ -11,7 +13,8 @@ from edgewright.errors import UnsupportedError
 from edgewright.formats.onnx.functions import function_schema
 from edgewright.formats.onnx.inputs import read_inputs
 from edgewright.formats.onnx.loading import load_onnx
-from edgewright.formats.onnx.registry import find_handler
+from edgewright.formats.onnx.registry import NeedsConstant, find_handler, is_plain, supported
+from edgewright.formats.onnx.counted import Counted
 from edgewright.formats.onnx.scope import (
     Reading,
     Scope,
@@ -21,7 +24,7 @@ from edgewright.formats.onnx.scope import (
     node_name,
     opsets_of,
 )
-from edgewright.ir.graph import Graph
+from edgewright.ir.graph import Graph, Value, ancestors
 from edgewright.passes.qdq import fuse_qdq
 
 OLDEST_OPSET = 7
@@ -37,10 +40,39 @@ def read_onnx(
     reading = Reading({(f.domain, f.name, f.overload): f for f in model.functions})
     _check_operators(model, reading)
     inputs, reading.notes = read_inputs(model.graph, shapes or {}, fixed or {})
-    results = Scope(reading, opsets_of(model.opset_import)).read_graph(model.graph, inputs)
-    outputs = {info.name: result for info, result in zip(model.graph.output, results, strict=True)}
+    try:
+        with np.errstate(all="ignore"):
+            results = Scope(reading, opsets_of(model.opset_import)).read_graph(model.graph, inputs)
+    except NeedsConstant as error:
+        _name_inputs(error, inputs)
+        raise
+    outputs, counts = {}, {}
+    for info, result in zip(model.graph.output, results, strict=True):
+        if isinstance(result, Counted):
+            count = f"{info.name}_count"
+            supported(all(count != other.name for other in model.graph.output), f"a second output {count!r}")
+            outputs |= {info.name: result.cleared(), count: result.count}
+            counts[info.name] = (count, result.axis)
+            reading.notes.append(f"The size of {info.name} depends on the data: {count} says how much is used.")
+        else:
+            supported(isinstance(result, Value), f"output {info.name!r}, which is not a tensor,")
+            supported(is_plain(result.dtype), f"output {info.name!r} of type {result.dtype}")
+            outputs[info.name] = result
     inputs = {name: value for name, value in inputs.items() if value.data is None}
-    return fuse_qdq(Graph(inputs, outputs, notes=tuple(dict.fromkeys(reading.notes))))
+    graph = fuse_qdq(Graph(inputs, outputs, notes=tuple(dict.fromkeys(reading.notes)), counts=counts))
+    for node in graph.nodes:
+        for value in node.inputs + node.outputs:
+            if not is_plain(value.dtype):
+                raise UnsupportedError(f"node {', '.join(node.sources)} computes in {value.dtype}, which is not supported")
+    return graph
+
+
+def _name_inputs(error: NeedsConstant, inputs: dict[str, Value]) -> None:
+    used = {error.value, *(value for node in ancestors([error.value]) for value in node.inputs)}
+    error.inputs = [name for name, value in inputs.items() if value in used and value.data is None]
+    flags = " ".join("--fix " + shlex.quote(f"{name}=VALUE") for name in error.inputs)
+    advice = f"depends on {', '.join(map(repr, error.inputs))}. If that never changes, fix it: {flags}"
+    error.args = (f"{error}, but {advice if flags else 'changes as a loop runs'}",)
 
 
 def _check_operators(model: onnx.ModelProto, reading: Reading) -> None:

@@ -43,6 +43,11 @@ class Handler:
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 
+    @cached_property
+    def takes_any(self) -> bool:
+        """Whether it passes its attributes on to another function, which then checks them."""
+        return any(each.kind is each.VAR_KEYWORD for each in self.signature.parameters.values())
+
 
 _HANDLERS: dict[str, list[Handler]] = defaultdict(list)
 
@@ -75,13 +80,19 @@ def supported(condition: object, what: str) -> None:
         raise UnsupportedError(f"{what} is not supported")
 
 
+class NeedsConstant(UnsupportedError):
+    """Something that decides a shape depends on the model's inputs. The reader adds which ones."""
+
+    def __init__(self, what: str, value: Value) -> None:
+        super().__init__(f"its {what} must be known at build time")
+        self.value = value
+        self.inputs: list[str] = []
+
+
 def known(value: Value, what: str) -> Array:
     """The data of an input that decides a shape, and so has to be known before the model runs."""
     if value.data is None:
-        raise UnsupportedError(
-            f"its {what} must be known at build time, but depends on the model's inputs; "
-            "fix that input to a constant with --fix NAME=VALUE"
-        )
+        raise NeedsConstant(what, value)
     return value.data
 
 

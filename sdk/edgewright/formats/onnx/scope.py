@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -13,6 +14,8 @@ from onnx import AttributeProto, NodeProto
 
 from edgewright.errors import EdgeError, InputError, UnsupportedError
 from edgewright.formats.onnx import functions
+from edgewright.formats.onnx.counted import Counted, carry
+from edgewright.formats.onnx.halves import Halves
 from edgewright.formats.onnx.loading import sparse_to_array, to_array
 from edgewright.formats.onnx.registry import Handler, find_handler
 from edgewright.ir.graph import Value, constant
@@ -28,6 +31,7 @@ class Reading:
 
     functions: dict[tuple[str, str, str], onnx.FunctionProto]
     notes: list[str] = field(default_factory=list)
+    halves: Halves = field(default_factory=Halves)
     nodes: int = 0
 
 
@@ -71,7 +75,8 @@ class Scope:
                 with standing_for(node_name(node)):
                     self._read_node(node)
             except EdgeError as error:
-                raise type(error)(f"{node.op_type} node {node_name(node)!r}: {error}") from None
+                error.args = (f"{node.op_type} node {node_name(node)!r}: {error}",)
+                raise
 
     def _read_node(self, node: NodeProto) -> None:
         inputs = [self._value(name) for name in node.input]
@@ -91,11 +96,14 @@ class Scope:
                 result.name = name
 
     def _apply(self, node: NodeProto, inputs: list[Item], attributes: dict[str, Any]) -> list[Item]:
+        if any(isinstance(item, Counted) for item in inputs):
+            return carry(node.op_type, inputs, lambda plain: self._apply(node, plain, attributes))
         opset = self.opsets.get(domain_of(node), 1)
         function = self.reading.functions.get((node.domain, node.op_type, node.overload))
         if handler := find_handler(full_name(node), opset):
             try:
-                return self._call(handler, node, inputs, attributes)
+                call = partial(self._call, handler, node, attributes)
+                return self.reading.halves.apply(node.op_type, inputs, call)
             except functions.UseFunctionBody:
                 pass
         function = function or functions.standard_body(node, opset, inputs, attributes)
@@ -108,13 +116,13 @@ class Scope:
         scope._read_nodes(function.node)
         return [scope.values.get(name) for name in function.output]
 
-    def _call(self, handler: Handler, node: NodeProto, inputs: list[Item], attributes: dict[str, Any]) -> Any:
+    def _call(self, handler: Handler, node: NodeProto, attributes: dict[str, Any], inputs: list[Item]) -> Any:
         names = handler.signature.parameters
-        if unknown := [name for name in attributes if name not in names]:
+        if unknown := [name for name in attributes if name not in names and not handler.takes_any]:
             raise UnsupportedError(f"the attribute {unknown[0]!r} of {node.op_type} is not supported")
         offered = {
             "opset": self.opsets.get(domain_of(node), 1),
-            "outputs": len(node.output),
+            "outputs": _outputs_wanted(node),
             "call": self.call,
         }
         keywords = attributes | {name: value for name, value in offered.items() if name in names}
@@ -122,7 +130,7 @@ class Scope:
             inputs = inputs[:-1]
         try:
             return as_list(handler.function(*inputs, **keywords))
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        except (ArithmeticError, StopIteration, AttributeError, LookupError, TypeError, ValueError) as error:
             # Short operator functions trust the standard, and trip like this over a node that breaks it.
             raise InputError(
                 f"{node.op_type} cannot take the inputs {inputs} with these attributes ({error})"
@@ -165,6 +173,15 @@ class Body:
         named = {info.name: value for info, value in zip(self.graph.input, inputs, strict=True)}
         return self.scope.inner(values=self.scope.values.new_child()).read_graph(self.graph, named)
 
+    def captured(self) -> list[Item]:
+        """What the graph uses of the scope around it."""
+        names = {name for node in nested_nodes(self.graph.node) for name in node.input}
+        items = [self.scope.values.get(name) for name in names]
+        return [value for item in items for value in (item if isinstance(item, tuple) else [item])]
+
+    def note(self, text: str) -> None:
+        self.scope.reading.notes.append(text)
+
 
 def domain_of(node: NodeProto | onnx.OperatorSetIdProto) -> str:
     return "" if node.domain == "ai.onnx" else node.domain
@@ -188,6 +205,12 @@ def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
         for attribute in node.attribute:
             if attribute.type == AttributeProto.GRAPH:
                 yield from nested_nodes(attribute.g.node)
+
+
+def _outputs_wanted(node: NodeProto) -> int:
+    """Unnamed outputs at the end are not wanted; but for Split they still say how many parts there are."""
+    named = [index for index, name in enumerate(node.output) if name or node.op_type == "Split"]
+    return max(named, default=0) + 1
 
 
 def _in_order(nodes: Sequence[NodeProto]) -> Sequence[NodeProto]:

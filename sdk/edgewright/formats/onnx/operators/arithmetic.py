@@ -8,30 +8,41 @@ import numpy as np
 
 from edgewright.formats.onnx.registry import is_plain, like, numpy_type, onnx_op, real_type, supported
 from edgewright.ir import elementwise as e
+from edgewright.ir.formula import Term
 from edgewright.ir.graph import Value
 from edgewright.ir.operator import apply
 
 _DIRECT: dict[str, Callable[..., Value]] = {
     "Abs": e.absolute,
+    "Acos": e.acos,
+    "Acosh": e.acosh,
     "Add": e.add,
     "And": e.bit_and,
+    "Asin": e.asin,
+    "Asinh": e.asinh,
+    "Atan": e.atan,
+    "Atanh": e.atanh,
     "BitwiseAnd": e.bit_and,
     "BitwiseNot": e.bit_not,
     "BitwiseOr": e.bit_or,
     "BitwiseXor": e.bit_xor,
     "Ceil": e.ceil,
     "Cos": e.cos,
+    "Cosh": e.cosh,
     "Div": e.div,
     "Equal": e.equal,
     "Erf": e.erf,
     "Exp": e.exp,
+    "Expm1": e.expm1,
     "Floor": e.floor,
     "Greater": lambda a, b: e.less(b, a),
     "GreaterOrEqual": lambda a, b: e.less_equal(b, a),
     "HardSwish": lambda x: apply("hard_swish", x),
+    "IsNaN": lambda x: e.bit_not(e.equal(x, x)),
     "Less": e.less,
     "LessOrEqual": e.less_equal,
     "Log": e.log,
+    "Log1p": e.log1p,
     "Max": lambda *xs: reduce(e.maximum, xs),
     "Mean": lambda *xs: e.div(reduce(e.add, xs), len(xs)),
     "Min": lambda *xs: reduce(e.minimum, xs),
@@ -45,9 +56,12 @@ _DIRECT: dict[str, Callable[..., Value]] = {
     "Round": e.rint,
     "Sigmoid": lambda x: apply("sigmoid", x),
     "Sin": e.sin,
+    "Sinh": e.sinh,
+    "Softsign": lambda x: e.div(x, e.add(e.absolute(x), 1)),
     "Sqrt": e.sqrt,
     "Sub": e.sub,
     "Sum": lambda *xs: reduce(e.add, xs),
+    "Tan": e.tan,
     "Tanh": e.tanh,
     "Where": e.where,
     "Xor": e.bit_xor,
@@ -105,3 +119,66 @@ def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
 @onnx_op("Gelu", "com.microsoft.Gelu")
 def gelu(x: Value, *, approximate: str = "none") -> Value:
     return apply("gelu", x, approximate=approximate == "tanh")
+
+
+@onnx_op("BitCast")
+def bitcast(x: Value, *, to: int) -> Value:
+    supported(is_plain(numpy_type(to)), f"a cast to {numpy_type(to)}")
+    return e.bitcast(x, numpy_type(to))
+
+
+@onnx_op("BitShift")
+def bit_shift(x: Value, amount: Value, *, direction: str) -> Value:
+    return {"LEFT": e.shift_left, "RIGHT": e.shift_right}[direction](x, amount)
+
+
+@onnx_op("Mod")
+def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
+    rest, divisor = Term(e.fmod(a, b)), Term(b)
+    if fmod or real_type(a).kind == "u":
+        return rest.value
+    # The result takes the divisor's sign, even when it is zero.
+    same_sign = (rest < 0).equals(divisor < 0)
+    zero = (divisor < 0).choose(like(a, -0.0), 0)
+    return rest.equals(0).choose(zero, same_sign.choose(rest, rest + divisor)).value
+
+
+@onnx_op("Sign")
+def sign(x: Value) -> Value:
+    capped = e.where(e.less(0, x), 1, x)
+    return capped if real_type(x).kind == "u" else e.where(e.less(x, 0), -1, capped)
+
+
+@onnx_op("IsInf")
+def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    below, above = Term(x).equals(-np.inf), Term(x).equals(np.inf)
+    return ((below & bool(detect_negative)) | (above & bool(detect_positive))).value
+
+
+@onnx_op("Elu")
+def elu(x: Value, *, alpha: float = 1) -> Value:
+    return e.where(e.less(x, 0), e.mul(e.sub(e.exp(x), 1), alpha), x)
+
+
+@onnx_op("Selu")
+def selu(x: Value, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Value:
+    return e.mul(elu(x, alpha=alpha), gamma)
+
+
+@onnx_op("Softplus")
+def softplus(x: Value) -> Value:
+    # ONNX's own body overflows from 89 on.
+    return e.add(e.clip(x, 0), e.log1p(e.exp(e.neg(e.absolute(x)))))
+
+
+@onnx_op("Mish")
+def mish(x: Value) -> Value:
+    # tanh(softplus(x)) with one exponential. From 20 on, the ratio is 1 in any precision.
+    power_ = Term(e.exp(e.minimum(x, 20)))
+    grown = power_ * (power_ + 2)
+    return (grown / (grown + 2) * x).value
+
+
+@onnx_op("Swish")
+def swish(x: Value, *, alpha: float = 1) -> Value:
+    return apply("silu", x) if alpha == 1 else e.mul(x, apply("sigmoid", e.mul(x, alpha)))

@@ -1,12 +1,21 @@
 """Matrix products, convolution and pooling."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce as fold
+from operator import and_
 
-from edgewright.formats.onnx.registry import onnx_op
+import numpy as np
+
+
+from edgewright.formats.onnx.registry import onnx_op, real_type
+from edgewright.formats.onnx.operators.indexing import flat_index
+from edgewright.formats.onnx.functions import UseFunctionBody
 from edgewright.ir import linear
 from edgewright.ir import movement as m
-from edgewright.ir.elementwise import add, mul
-from edgewright.ir.graph import Shape, Value
+from edgewright.ir.elementwise import absolute, add, cast, mul, power, sqrt
+from edgewright.ir.formula import Term, at, index_map
+from edgewright.ir.conv_transpose import conv_transpose, swap_filter
+from edgewright.ir.graph import Shape, Value, constant
 from edgewright.ir.linear import Window
 from edgewright.ir.operator import require
 from edgewright.ir.reductions import mean, reduce
@@ -31,6 +40,8 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
+    if real_type(a).kind != "f" and (alpha, beta) != (1, 1):
+        raise UseFunctionBody
     a = m.transpose(a, (1, 0)) if transA else a
     b = m.transpose(b, (1, 0)) if transB else b
     c = None if c is None or beta == 0 else c if beta == 1 else mul(c, beta)
@@ -101,9 +112,32 @@ def max_pool(
     pads: Sequence[int] = (),
     storage_order: int = 0,
     strides: Sequence[int] = (),
-) -> Value:
+    outputs: int,
+) -> list[Value]:
     window = window_of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
-    return linear.pool(x, "max", rounded_up(window, x.shape[2:]) if ceil_mode else window)
+    window = rounded_up(window, x.shape[2:]) if ceil_mode else window
+    best = linear.pool(x, "max", window)
+    return [best, _places_of(best, x, window, storage_order)] if outputs > 1 else [best]
+
+
+def _places_of(best: Value, x: Value, window: Window, columns_first: int) -> Value:
+    """The first place in each window that holds its maximum, counted through the whole of x."""
+    space = x.shape[2:]
+
+    def place(n: Term, channel: Term, *i: Term) -> Term:
+        out, tap = i[: len(space)], i[len(space) :]
+        axes = zip(out, window.strides, tap, window.dilations, window.pads, strict=True)
+        source = [o * stride + t * dilation - before for o, stride, t, dilation, (before, _) in axes]
+        element = at(x, n, channel, *source)
+        found = element.equals(at(best, n, channel, *out)) | ~element.equals(element)
+        found = fold(and_, map(Term.within, source, space), found)
+        return found.choose(flat_index(x.shape, [n, channel, *source]), x.size)
+
+    places = index_map(best.shape, place, window.taps, "min")
+    if columns_first:
+        reordered = np.arange(x.size).reshape(*x.shape[:2], *space[::-1]).transpose(0, 1, *range(-1, 1 - x.rank, -1))
+        return m.gather(constant(reordered.ravel()), places, 0)
+    return places
 
 
 @onnx_op("AveragePool")
@@ -132,3 +166,58 @@ def global_average_pool(x: Value) -> Value:
 @onnx_op("GlobalMaxPool")
 def global_max_pool(x: Value) -> Value:
     return reduce(x, "max", range(2, x.rank))
+
+
+def lp_norm(x: Value, p: float, summed: Callable[[Value], Value]) -> Value:
+    if p == 1:
+        return summed(absolute(x))
+    return sqrt(summed(mul(x, x))) if p == 2 else power(summed(power(absolute(x), p)), 1 / p)
+
+
+@onnx_op("LpPool")
+def lp_pool(
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] = (),
+    p: int = 2,
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
+    given = window_of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    window = rounded_up(given, x.shape[2:]) if ceil_mode else given
+    return lp_norm(x, p, lambda powers: linear.pool(powers, "sum", window))
+
+
+@onnx_op("GlobalLpPool")
+def global_lp_pool(x: Value, *, p: int = 2) -> Value:
+    return lp_norm(x, p, lambda powers: reduce(powers, "sum", range(2, x.rank)))
+
+
+@onnx_op("ConvTranspose")
+def conv_transpose_(
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
+    space = x.shape[2:]
+    window = window_of(space, kernel_shape or w.shape[2:], strides, dilations, pads)
+    extra = np.array(output_padding or [0] * len(space))
+    if output_shape or auto_pad.startswith("SAME"):
+        wanted = output_shape[-len(space) :] or np.multiply(space, window.strides)
+        surplus = np.subtract(space, 1) * window.strides + window.spans + extra - wanted
+        extra, cut = extra + np.maximum(-surplus, 0), np.maximum(surplus, 0)
+        before = cut // 2 if auto_pad == "SAME_UPPER" else cut - cut // 2
+        window = Window.of(window.taps, window.strides, window.dilations, list(zip(before, cut - before, strict=True)))
+    return conv_transpose(x, swap_filter(w, group), bias, window, group, extra=extra.tolist())

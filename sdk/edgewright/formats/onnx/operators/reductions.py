@@ -1,36 +1,68 @@
-"""Reductions, softmax and norms."""
+"""Reductions, and softmax with its kin."""
 
 from collections.abc import Callable
 
-from edgewright.formats.onnx.operators.shapes import Integers, flatten
-from edgewright.formats.onnx.registry import integers, onnx_op, supported
+import numpy as np
+
+from edgewright.formats.onnx.operators.indexing import positions
+from edgewright.formats.onnx.operators.selection import top_along
+from edgewright.formats.onnx.operators.shapes import Integers, flatten, without
+from edgewright.formats.onnx.registry import integers, onnx_op, real_type
 from edgewright.ir import elementwise as e
 from edgewright.ir import movement as m
 from edgewright.ir.graph import Value
 from edgewright.ir.reductions import mean, reduce, softmax
 
-
-def without(x: Value, axes: list[int]) -> Value:
-    """Drops axes that were reduced to size 1."""
-    dropped = {m.axis_of(x, axis) for axis in axes}
-    return m.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+Reduction = Callable[[Value, list[int]], Value]
 
 
-def _reduction(name: str, meaning: Callable[[Value, list[int]], Value]) -> None:
+def total(x: Value, axes: list[int]) -> Value:
+    return reduce(x, "sum", axes)
+
+
+def _in_floats(meaning: Reduction) -> Reduction:
+    def reduction(x: Value, axes: list[int]) -> Value:
+        if real_type(x).kind == "f":
+            return meaning(x, axes)
+        return e.cast(meaning(e.cast(x, np.float64), axes), x.dtype)
+
+    return reduction
+
+
+def _log_sum_exp(x: Value, axes: list[int]) -> Value:
+    peak = reduce(x, "max", axes)
+    shift = e.where(e.less(e.absolute(peak), np.inf), peak, 0)
+    return e.add(e.log(total(e.exp(e.sub(x, shift)), axes)), shift)
+
+
+def _reduction(name: str, meaning: Reduction) -> None:
     @onnx_op(name)
-    def reduction(
-        x: Value, axes: Integers = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
-    ) -> Value:
+    def reduction(x: Value, axes: Integers = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Value:
         reduced = integers(axes, "axes") or ([] if noop_with_empty_axes else list(range(x.rank)))
         result = meaning(x, reduced)
         return result if keepdims else without(result, reduced)
 
 
 _reduction("ReduceMean", mean)
-_reduction("ReduceSum", lambda x, axes: reduce(x, "sum", axes))
+_reduction("ReduceSum", total)
 _reduction("ReduceProd", lambda x, axes: reduce(x, "prod", axes))
 _reduction("ReduceMax", lambda x, axes: reduce(x, "max", axes))
 _reduction("ReduceMin", lambda x, axes: reduce(x, "min", axes))
+_reduction("ReduceL1", lambda x, axes: total(e.absolute(x), axes))
+_reduction("ReduceL2", _in_floats(lambda x, axes: e.sqrt(total(e.mul(x, x), axes))))
+_reduction("ReduceSumSquare", lambda x, axes: total(e.mul(x, x), axes))
+_reduction("ReduceLogSum", _in_floats(lambda x, axes: e.log(total(x, axes))))
+_reduction("ReduceLogSumExp", _in_floats(_log_sum_exp))
+
+
+def _log_softmax(x: Value, axis: int) -> Value:
+    shifted = e.sub(x, reduce(x, "max", [axis]))
+    return e.sub(shifted, e.log(total(e.exp(shifted), [axis])))
+
+
+def _hardmax(x: Value, axis: int) -> Value:
+    places = positions(x.shape[axis], x.rank - 1 - m.axis_of(x, axis))
+    return e.cast(e.equal(top_along(x, axis, 1, largest=True), places), real_type(x))
 
 
 def _along_axis(name: str, meaning: Callable[[Value, int], Value]) -> None:
@@ -46,22 +78,5 @@ def _along_axis(name: str, meaning: Callable[[Value, int], Value]) -> None:
 
 
 _along_axis("Softmax", softmax)
-
-
-@onnx_op("BatchNormalization")
-def batch_norm(
-    x: Value,
-    scale: Value,
-    bias: Value,
-    centre: Value,
-    variance: Value,
-    *,
-    epsilon: float = 1e-5,
-    momentum: float = 0.9,
-    spatial: int = 1,
-    training_mode: int = 0,
-) -> Value:
-    supported(not training_mode, "training mode")
-    factor = e.div(scale, e.sqrt(e.add(variance, epsilon)))
-    shape = scale.shape + (1,) * (x.rank - 1 - scale.rank)
-    return e.add(e.mul(x, m.reshape(factor, shape)), m.reshape(e.sub(bias, e.mul(centre, factor)), shape))
+_along_axis("LogSoftmax", _log_softmax)
+_along_axis("Hardmax", _hardmax)

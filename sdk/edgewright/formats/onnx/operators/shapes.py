@@ -1,7 +1,7 @@
 """Constants, shapes, and operators that rearrange a tensor."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -9,8 +9,9 @@ import numpy as np
 
 from edgewright.formats.onnx.registry import integers, number, onnx_op, supported
 from edgewright.ir import movement as m
-from edgewright.ir.elementwise import broadcast
+from edgewright.ir.elementwise import broadcast, where
 from edgewright.ir.graph import Array, Value, constant
+from edgewright.ir.limits import check_tensor
 from edgewright.ir.operator import require
 
 Integers = Value | list[int] | None  # an attribute in old opsets, and an input in new ones
@@ -68,9 +69,7 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
 
 @onnx_op("Squeeze")
 def squeeze(x: Value, axes: Integers = None) -> Value:
-    dropped = {m.axis_of(x, axis) for axis in integers(axes, "axes")}
-    dropped = dropped or {axis for axis, size in enumerate(x.shape) if size == 1}
-    return m.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+    return without(x, integers(axes, "axes") or [axis for axis, size in enumerate(x.shape) if size == 1])
 
 
 @onnx_op("Unsqueeze")
@@ -79,6 +78,16 @@ def unsqueeze(x: Value, axes: Integers) -> Value:
     rank, sizes = x.rank + len(added), iter(x.shape)
     require(len({axis % rank for axis in added if -rank <= axis < rank}) == len(added), f"bad axes {added}")
     return m.reshape(x, [1 if axis in added or axis - rank in added else next(sizes) for axis in range(rank)])
+
+
+def without(x: Value, axes: Iterable[int]) -> Value:
+    """Drops axes of size 1."""
+    dropped = {m.axis_of(x, axis) for axis in axes}
+    return m.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+def stack(parts: Sequence[Value], axis: int) -> Value:
+    return m.concat([unsqueeze(part, [axis]) for part in parts], axis)
 
 
 @onnx_op("Transpose")
@@ -143,10 +152,14 @@ def pad(
     x = m.sliced(x, {axis: slice(max(-a, 0), min(b, 0) or None) for axis, (a, b) in pairs.items()})
     widths = [(max(a, 0), max(b, 0)) for a, b in (pairs.get(axis, (0, 0)) for axis in range(x.rank))]
     if mode == "constant":
+        if value and value.size and value.data is None:
+            inside = m.pad(m.expand(constant(True), x.shape), widths)
+            return where(inside, m.pad(x, widths), m.reshape(value, ()))
         return m.pad(x, widths, number(value, "value") if value and value.size else 0)
     supported(mode in ("reflect", "edge", "wrap"), f"padding mode {mode!r}")
     for axis, width in enumerate(widths):
         if any(width):
+            check_tensor((x.shape[axis] + sum(width),), np.dtype(np.int64))
             x = m.gather(x, constant(np.pad(np.arange(x.shape[axis]), width, mode)), axis)
     return x
 
@@ -159,3 +172,32 @@ def dropout(
         dropped = number(ratio, "ratio") if isinstance(ratio, Value) else 0.5
         supported(dropped == 0, "random dropout, from a model exported in training mode,")
     return [x, m.expand(constant(True), x.shape)]
+
+
+@onnx_op("Tile")
+def tile(x: Value, repeats: Value) -> Value:
+    for axis, (size, count) in enumerate(zip(x.shape, integers(repeats, "repeats"), strict=True)):
+        before, after = x.shape[:axis], x.shape[axis + 1 :]
+        if count != 1:
+            x = m.expand(unsqueeze(x, [axis]), (*before, count, size, *after))
+            x = m.reshape(x, (*before, count * size, *after))
+    return x
+
+
+@onnx_op("DepthToSpace")
+def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, _, height, width = x.shape
+    if mode == "DCR":
+        blocks = m.transpose(m.reshape(x, (batch, blocksize, blocksize, -1, height, width)), (0, 3, 4, 1, 5, 2))
+    else:
+        blocks = m.transpose(m.reshape(x, (batch, -1, blocksize, blocksize, height, width)), (0, 1, 4, 2, 5, 3))
+    return m.reshape(blocks, (batch, -1, height * blocksize, width * blocksize))
+
+
+@onnx_op("SpaceToDepth")
+def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, channels, height, width = x.shape
+    height, width = height // blocksize, width // blocksize
+    blocks = m.reshape(x, (batch, channels, height, blocksize, width, blocksize))
+    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    return m.reshape(m.transpose(blocks, order), (batch, -1, height, width))
