@@ -29,7 +29,11 @@ def loop(f: Frame, group: Group) -> None:
     node = group.output.producer
     carried, bound = node.attrs["carried"], node.attrs["bound"]
     limit, first, *inputs = _pointers(f, node.inputs)
-    count, state, stacks = f.pointer(node.outputs[0]), node.outputs[1 : 1 + carried], node.outputs[1 + carried :]
+    count, state, stacks = (
+        f.pointer(node.outputs[0]),
+        node.outputs[1 : 1 + carried],
+        node.outputs[1 + carried :],
+    )
     old = [f.hold(f.pointer(value), writable=True) for value in state]
     new = [f.scratch(value.size, value.dtype) for value in state]
     for value, target, source in zip(state, old, inputs, strict=False):

@@ -61,7 +61,9 @@ class Nest:
             wide = DOUBLE if dtype.kind == "f" and (long or dtype == HALF) else dtype
             total = self.c.let(literal(identity(formula.kind, wide), wide), wide)
             self._descend(place, total)
-        self.f.line(f"{self.target.at(*place)[0]} = {self.c.cast(total or self._scalar(formula.result), dtype)};")
+        self.f.line(
+            f"{self.target.at(*place)[0]} = {self.c.cast(total or self._scalar(formula.result), dtype)};"
+        )
 
     def _descend(self, place: tuple[Index, ...], total: Scalar | None) -> None:
         depth = len(place)
@@ -122,7 +124,9 @@ def _elementwise(node: Node) -> Tabled:
 
     size = node.output.size
     if all(x.size in (1, size) for x in node.inputs):
-        return formula_of([size], lambda i: combined([at_flat(x, i if x.size > 1 else 0) for x in node.inputs]))
+        return formula_of(
+            [size], lambda i: combined([at_flat(x, i if x.size > 1 else 0) for x in node.inputs])
+        )
     return formula_of(node.output.shape, lambda *i: combined([at_broadcast(x, *i) for x in node.inputs]))
 
 
@@ -165,7 +169,9 @@ def _matmul(node: Node) -> Tabled:
     return formula_of(node.output.shape, element, [max(a.shape[-1], 1)])
 
 
-def _seen(node: Node, n: Term, place: Sequence[Term], channel: Term, tap: Sequence[Term], fill: float) -> Term:
+def _seen(
+    node: Node, n: Term, place: Sequence[Term], channel: Term, tap: Sequence[Term], fill: float
+) -> Term:
     """What one tap of the node's window sees of its image."""
     x, last = node.inputs[0], node.attrs["channels_last"]
     window: Window = node.attrs["window"]
@@ -208,6 +214,8 @@ def _conv(node: Node) -> Tabled:
         n, place, output, (*tap, own) = _parts(node, i)
         channel = output / (outputs // node.attrs["groups"]) * inputs + own
         weight = at(w, *_ordered(output, tap, own, last)).to(dtype)
-        return _with_bias(_seen(node, n, place, channel, tap, 0).to(dtype) * weight, [*tap, own], at(bias, output))
+        return _with_bias(
+            _seen(node, n, place, channel, tap, 0).to(dtype) * weight, [*tap, own], at(bias, output)
+        )
 
     return formula_of(node.output.shape, element, (*taps, inputs))

@@ -148,7 +148,9 @@ class Scalars:
             return self.let(f"(uint64_t){b} < {width} ? ({wrapping}){a} << ({b} & {width - 1}) : 0", dtype)
         if op == "shift_right":
             fill = f"-({a} < 0)" if dtype.kind == "i" else "0"
-            return self.let(f"(uint64_t){b} < {width} ? ({c_type(dtype)}){a} >> ({b} & {width - 1}) : {fill}", dtype)
+            return self.let(
+                f"(uint64_t){b} < {width} ? ({c_type(dtype)}){a} >> ({b} & {width - 1}) : {fill}", dtype
+            )
         if op.startswith("bit_") or dtype == BOOL:
             return self.let(f"{a} {_SIGNS[{'add': 'bit_or', 'mul': 'bit_and'}.get(op, op)]} {b}", dtype)
         ends = [p + q if op == "add" else p - q if op == "sub" else p * q for p in a.range for q in b.range]
@@ -188,7 +190,9 @@ class Scalars:
         if dtype.kind == "f":
             return self.let(x, dtype)
         if x.dtype.kind != "f":
-            return self.let(f"({c_type(dtype)}){x}", dtype, x.range if x.inside(*_type_range(dtype)) else None)
+            return self.let(
+                f"({c_type(dtype)}){x}", dtype, x.range if x.inside(*_type_range(dtype)) else None
+            )
         large = f"{x} >= 0x1p63 && {x} < 0x1p64 ? (uint64_t){x} : " if dtype == np.uint64 else ""
         return self.let(f"{large}({c_type(dtype)})({x} >= -0x1p63 && {x} < 0x1p63 ? (int64_t){x} : 0)", dtype)
 

@@ -64,7 +64,11 @@ def carry(op: str, inputs: Sequence[Any], apply: Callable[[list[Any]], list[Valu
     for result, *longer in zip(results, *trials, strict=True):
         moved = [axis for axis in range(result.rank) if longer[0].shape[axis : axis + 1] == (bound + 1,)]
         moved = [axis for axis in moved if result.shape[axis] == bound]
-        if len(moved) != 1 or longer[1].shape[moved[0]] != bound + 2**10 or _mixes(op, first, result, moved[0]):
+        if (
+            len(moved) != 1
+            or longer[1].shape[moved[0]] != bound + 2**10
+            or _mixes(op, first, result, moved[0])
+        ):
             raise refusal
         axes += moved
     return [Counted(result, axis, first.count) for result, axis in zip(results, axes, strict=True)]
@@ -92,3 +96,11 @@ def padded(graph: Graph, outputs: Mapping[str, Array]) -> dict[str, Array]:
         sizes = zip(graph.outputs[name].shape, outputs[name].shape, strict=True)
         results[name] = np.pad(outputs[name], [(0, bound - size) for bound, size in sizes])
     return {name: results[name] for name in graph.outputs}
+
+
+def trimmed(graph: Graph, outputs: Mapping[str, Array]) -> dict[str, Array]:
+    """The graph's outputs as the source model gives them: cut to their counts, and without those."""
+    results = dict(outputs)
+    for name, (count, axis) in graph.counts.items():
+        results[name] = outputs[name].take(range(int(results.pop(count))), axis)
+    return results

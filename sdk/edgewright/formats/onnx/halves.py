@@ -10,7 +10,9 @@ from edgewright.ir.elementwise import cast
 from edgewright.ir.graph import Value
 
 # These look at a tensor's type, or only pass it on.
-_AS_IS = re.compile("BitCast|EyeLike|Identity|If|Loop|Scan|Shape|Size|(Optional|Sequence|SplitTo|.*[qQ]uantize).*")
+_AS_IS = re.compile(
+    "BitCast|EyeLike|Identity|If|Loop|Scan|Shape|Size|(Optional|Sequence|SplitTo|.*[qQ]uantize).*"
+)
 
 
 class Halves:

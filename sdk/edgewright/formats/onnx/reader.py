@@ -53,7 +53,9 @@ def read_onnx(
             supported(all(count != other.name for other in model.graph.output), f"a second output {count!r}")
             outputs |= {info.name: result.cleared(), count: result.count}
             counts[info.name] = (count, result.axis)
-            reading.notes.append(f"The size of {info.name} depends on the data: {count} says how much is used.")
+            reading.notes.append(
+                f"The size of {info.name} depends on the data: {count} says how much is used."
+            )
         else:
             supported(isinstance(result, Value), f"output {info.name!r}, which is not a tensor,")
             supported(is_plain(result.dtype), f"output {info.name!r} of type {result.dtype}")
@@ -63,7 +65,9 @@ def read_onnx(
     for node in graph.nodes:
         for value in node.inputs + node.outputs:
             if not is_plain(value.dtype):
-                raise UnsupportedError(f"node {', '.join(node.sources)} computes in {value.dtype}, which is not supported")
+                raise UnsupportedError(
+                    f"node {', '.join(node.sources)} computes in {value.dtype}, which is not supported"
+                )
     return graph
 
 

@@ -51,7 +51,11 @@ def attention_(
 ) -> list[Value]:
     if outputs > 3 or softcap or real_type(v) != real_type(q):
         raise UseFunctionBody
-    queries, keys, values = split_heads(q, q_num_heads), split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
+    queries, keys, values = (
+        split_heads(q, q_num_heads),
+        split_heads(k, kv_num_heads),
+        split_heads(v, kv_num_heads),
+    )
     offset: Term | int = past_keys.shape[2] if past_keys else 0
     if past_keys and past_values:
         keys, values = m.concat([past_keys, keys], 2), m.concat([past_values, values], 2)
@@ -87,7 +91,9 @@ def attend(q: Value, k: Value, v: Value, mask: Value | None, scale: float | None
 def rotated(x: Value, cos: Value, sin: Value, interleaved: int) -> Value:
     """Turns as much of each head of [batch, heads, length, depth] as cos and sin, by token, cover."""
     width = 2 * cos.shape[-1]
-    turned = rotary(m.sliced(x, {-1: slice(width)}), unsqueeze(cos, [1]), unsqueeze(sin, [1]), bool(interleaved))
+    turned = rotary(
+        m.sliced(x, {-1: slice(width)}), unsqueeze(cos, [1]), unsqueeze(sin, [1]), bool(interleaved)
+    )
     return turned if width == x.shape[-1] else m.concat([turned, m.sliced(x, {-1: slice(width, None)})], -1)
 
 

@@ -28,13 +28,22 @@ def scaler(x: Value, *, offset: Sequence[float] = (0,), scale: Sequence[float] =
 @onnx_op("ai.onnx.ml.Normalizer")
 def normalizer(x: Value, *, norm: str = "MAX") -> Value:
     x = e.cast(x, np.float32)
-    sizes = {"MAX": reduce(x, "max", [-1]), "L1": total(e.absolute(x), [-1]), "L2": e.sqrt(total(e.mul(x, x), [-1]))}
+    sizes = {
+        "MAX": reduce(x, "max", [-1]),
+        "L1": total(e.absolute(x), [-1]),
+        "L2": e.sqrt(total(e.mul(x, x), [-1])),
+    }
     return e.where(e.equal(sizes[norm], 0), x, e.div(x, sizes[norm]))
 
 
 @onnx_op("ai.onnx.ml.LinearRegressor")
 def linear_regressor(
-    x: Value, *, coefficients: Sequence[float], intercepts: Sequence[float] = (), post_transform: str = "NONE", targets: int = 1
+    x: Value,
+    *,
+    coefficients: Sequence[float],
+    intercepts: Sequence[float] = (),
+    post_transform: str = "NONE",
+    targets: int = 1,
 ) -> Value:
     supported(post_transform == "NONE", f"the transform {post_transform}")
     weights = constant(np.reshape(coefficients, (targets, -1)).T, np.float32)
@@ -75,7 +84,14 @@ def tree_ensemble(
         supported(depth <= min(nodes, 256), "a tree with a cycle, or of more than 256 levels,")
     features = m.gather(x, constant(nodes_featureids, np.int64), 1)
     value, split = Term(features), constant(nodes_splits, x.dtype)
-    tests = [value <= split, value < split, value >= split, value > split, value.equals(split), ~value.equals(split)]
+    tests = [
+        value <= split,
+        value < split,
+        value >= split,
+        value > split,
+        value.equals(split),
+        ~value.equals(split),
+    ]
     if membership_values is not None:
         sets = np.split(membership_values, np.flatnonzero(np.isnan(membership_values))[:-1] + 1)
         members = np.full((nodes, max(map(len, sets))), np.nan)
@@ -85,7 +101,9 @@ def tree_ensemble(
     taken = ~value.equals(value) & np.array(nodes_missing_value_tracks_true or [0], bool)
     for mode, test in enumerate(tests):
         taken |= test & (nodes_modes == mode) if mode in nodes_modes else False
-    tables = [constant(table) for table in (tree_roots, children, leaf_targetids, leaf_weights.astype(x.dtype))]
+    tables = [
+        constant(table) for table in (tree_roots, children, leaf_targetids, leaf_weights.astype(x.dtype))
+    ]
     roots, links, targets, weights = tables
 
     def share(row: Term, target: Term, tree: Term) -> Term:

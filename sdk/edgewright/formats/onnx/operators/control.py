@@ -123,7 +123,9 @@ def scan(
     zeros = [0] * (len(inputs) + len(body.graph.output))
     series = tuple(
         _flipped(m.move_axis(x, axis, 0), direction)
-        for x, axis, direction in zip(series, scan_input_axes or zeros, scan_input_directions or zeros, strict=False)
+        for x, axis, direction in zip(
+            series, scan_input_axes or zeros, scan_input_directions or zeros, strict=False
+        )
     )
     require(len({x.shape[0] for x in series}) == 1, "its inputs differ in length")
 
@@ -131,7 +133,9 @@ def scan(
         return [constant(True), *_tensors(body(*carried, *(m.gather(x, index, 0) for x in series)), index)]
 
     _, *results = control.loop(step, state, series[0].shape[0])
-    stacks = zip(results[len(state) :], scan_output_axes or zeros, scan_output_directions or zeros, strict=False)
+    stacks = zip(
+        results[len(state) :], scan_output_axes or zeros, scan_output_directions or zeros, strict=False
+    )
     return [*results[: len(state)], *(m.move_axis(_flipped(x, back), 0, axis) for x, axis, back in stacks)]
 
 
@@ -143,7 +147,10 @@ def batched_scan(
 
     def step(index: Value) -> list[Value]:
         sample = [m.gather(x, index, 0) for x in inputs]
-        return [constant(True), *scan(*sample, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions)]
+        return [
+            constant(True),
+            *scan(*sample, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions),
+        ]
 
     return control.loop(step, [], inputs[0].shape[0])[1:]
 

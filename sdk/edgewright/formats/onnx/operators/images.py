@@ -58,7 +58,17 @@ def resize_(
         targets = [int(f * np.float32(source)) for f, source in zip(factors, sources, strict=True)]
     resized = dict(zip(axes, targets, strict=True))
     check_tensor(tuple(resized.get(axis, size) for axis, size in enumerate(x.shape)), x.dtype)
-    style = Sampling(1, 1, mode, coordinate_transformation_mode, nearest_mode, None, cubic_coeff_a, bool(exclude_outside), bool(antialias))
+    style = Sampling(
+        1,
+        1,
+        mode,
+        coordinate_transformation_mode,
+        nearest_mode,
+        None,
+        cubic_coeff_a,
+        bool(exclude_outside),
+        bool(antialias),
+    )
     samplings = {
         axis: replace(style, source=source, size=size, scale=scale, roi=(region[0], region[1]))
         for axis, source, size, scale, region in zip(axes, sources, targets, ratios, regions, strict=True)
@@ -67,7 +77,9 @@ def resize_(
     result = resize(x, samplings)
     for axis, sampling in samplings.items() if crops else ():
         inside = (sampling.positions >= 0) & (sampling.positions <= sampling.source - 1)
-        result = e.where(constant(inside.reshape(-1, *[1] * (x.rank - 1 - axis))), result, extrapolation_value)
+        result = e.where(
+            constant(inside.reshape(-1, *[1] * (x.rank - 1 - axis))), result, extrapolation_value
+        )
     return result
 
 
@@ -75,7 +87,9 @@ def resize_(
 def upsample(x: Value, scales: Value | Sequence[float], *, mode: str = "nearest") -> Value:
     shrinks = isinstance(scales, Value) and (known(scales, "scales") < 1).any()
     rounding = "ceil" if shrinks else "floor"
-    return resize_(x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=rounding)
+    return resize_(
+        x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=rounding
+    )
 
 
 def _linear_taps(position: Term) -> Taps:
@@ -111,11 +125,16 @@ def _sample(x: Value, leading: Sequence[Index], axes: Sequence[Taps]) -> Term:
 
 
 @onnx_op("GridSample", "com.microsoft.GridSample")
-def grid_sample(x: Value, grid: Value, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros") -> Value:
+def grid_sample(
+    x: Value, grid: Value, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
+) -> Value:
     space, mode, dtype = x.shape[2:], mode.removeprefix("bi"), real_type(x)
     supported(mode in ("nearest", "linear", "cubic"), f"mode {mode!r}")
     supported(padding_mode in ("zeros", "border", "reflection"), f"padding mode {padding_mode!r}")
-    require((grid.shape[0], grid.shape[-1], grid.rank) == (x.shape[0], len(space), x.rank), f"{grid} does not fit {x}")
+    require(
+        (grid.shape[0], grid.shape[-1], grid.rank) == (x.shape[0], len(space), x.rank),
+        f"{grid} does not fit {x}",
+    )
     supported(len(space) <= 3, "a grid of more than three dimensions")
     image = e.cast(x, real_type(grid))
 
@@ -155,7 +174,9 @@ def roi_align(
     spatial_scale: float = 1,
     opset: int,
 ) -> Value:
-    centred = coordinate_transformation_mode == "half_pixel" if coordinate_transformation_mode else opset >= 16
+    centred = (
+        coordinate_transformation_mode == "half_pixel" if coordinate_transformation_mode else opset >= 16
+    )
     require(rois.shape == (images.size, 4), f"regions of {list(rois.shape)} for {images.size} images")
     bins, dtype = (output_height, output_width), real_type(x)
     # With no ratio given, the samples in a bin grow with the region, which may be a little larger than x.
@@ -193,7 +214,9 @@ def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Sequence[int], spatial_
 
     def element(roi: Term, channel: Term, *i: Term) -> Term:
         spans = [edges(roi, axis, i[axis]) for axis in (0, 1)]
-        inside = [(a <= p.to(rois.dtype)) & (p.to(rois.dtype) < b) for (a, b), p in zip(spans, i[2:], strict=True)]
+        inside = [
+            (a <= p.to(rois.dtype)) & (p.to(rois.dtype) < b) for (a, b), p in zip(spans, i[2:], strict=True)
+        ]
         image = checked(at(rois, roi, 0).to(np.int64), x.shape[0])
         return (inside[0] & inside[1]).choose(at(x, image, channel, *i[2:]), -np.inf)
 
@@ -232,14 +255,24 @@ def deform_conv(
         sample = _sample(x, (n, channel), axes)
         return sample * at(gains, n, part, *tap, *place) if gains else sample
 
-    patches = m.reshape(index_map((batch, channels, *window.taps, *out), patch), (batch, group, -1, math.prod(out)))
-    result = m.reshape(matmul(m.reshape(w, (group, w.shape[0] // group, -1)), patches), (batch, w.shape[0], *out))
+    patches = m.reshape(
+        index_map((batch, channels, *window.taps, *out), patch), (batch, group, -1, math.prod(out))
+    )
+    result = m.reshape(
+        matmul(m.reshape(w, (group, w.shape[0] // group, -1)), patches), (batch, w.shape[0], *out)
+    )
     return e.add(result, m.reshape(bias, (-1, *[1] * rank))) if bias else result
 
 
 @onnx_op("Col2Im")
 def col_to_image(
-    x: Value, image: Value, block: Value, *, dilations: Sequence[int] = (), pads: Sequence[int] = (), strides: Sequence[int] = ()
+    x: Value,
+    image: Value,
+    block: Value,
+    *,
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
 ) -> Value:
     space = tuple(integers(image, "image shape"))
     window = window_of(space, integers(block, "block shape"), strides, dilations, pads)

@@ -45,7 +45,9 @@ def _fits(x: Value, indices: Value, axis: int) -> None:
 def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
     axis = m.axis_of(x, axis)
     _fits(x, indices, axis)
-    return index_map(indices.shape, lambda *i: at(x, *replaced(i, axis, checked(at(indices, *i), x.shape[axis]))))
+    return index_map(
+        indices.shape, lambda *i: at(x, *replaced(i, axis, checked(at(indices, *i), x.shape[axis])))
+    )
 
 
 def _rows(x: Value, indices: Value, batch: int = 0) -> tuple[Value, Value]:
@@ -81,17 +83,22 @@ def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "no
 
 
 @onnx_op("ScatterElements", "Scatter")
-def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none") -> Value:
+def scatter_elements(
+    x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
+) -> Value:
     axis = m.axis_of(x, axis)
     _fits(x, indices, axis)
     places = index_map(
-        indices.shape, lambda *i: flat_index(x.shape, replaced(i, axis, checked(at(indices, *i), x.shape[axis])))
+        indices.shape,
+        lambda *i: flat_index(x.shape, replaced(i, axis, checked(at(indices, *i), x.shape[axis]))),
     )
     return m.reshape(scatter_rows(m.reshape(x, [x.size]), places, updates, reduction), x.shape)
 
 
 @onnx_op("TensorScatter")
-def tensor_scatter(cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear") -> Value:
+def tensor_scatter(
+    cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Value:
     axis = m.axis_of(cache, axis)
     length, first = cache.shape[axis], starts or constant(np.zeros(cache.shape[0], np.int64))
 
@@ -192,7 +199,9 @@ def tf_idf(
                 found &= at(text, row, start + (skip + 1) * k).equals(at(grams, gram, k))
             return found.to(np.float32) * int(min_gram_length <= size <= max_gram_length)
 
-        return index_map((count, batch), match, over=(min(max_skip_count, length) + 1 if size > 1 else 1, length))
+        return index_map(
+            (count, batch), match, over=(min(max_skip_count, length) + 1 if size > 1 else 1, length)
+        )
 
     pools = np.split(np.array(pool_int64s, np.int64), ngram_counts[1:])
     counts = m.concat([frequencies(constant(p.reshape(-1, n + 1))) for n, p in enumerate(pools)], 0)

@@ -135,7 +135,9 @@ def _places_of(best: Value, x: Value, window: Window, columns_first: int) -> Val
 
     places = index_map(best.shape, place, window.taps, "min")
     if columns_first:
-        reordered = np.arange(x.size).reshape(*x.shape[:2], *space[::-1]).transpose(0, 1, *range(-1, 1 - x.rank, -1))
+        reordered = (
+            np.arange(x.size).reshape(*x.shape[:2], *space[::-1]).transpose(0, 1, *range(-1, 1 - x.rank, -1))
+        )
         return m.gather(constant(reordered.ravel()), places, 0)
     return places
 
@@ -219,5 +221,7 @@ def conv_transpose_(
         surplus = np.subtract(space, 1) * window.strides + window.spans + extra - wanted
         extra, cut = extra + np.maximum(-surplus, 0), np.maximum(surplus, 0)
         before = cut // 2 if auto_pad == "SAME_UPPER" else cut - cut // 2
-        window = Window.of(window.taps, window.strides, window.dilations, list(zip(before, cut - before, strict=True)))
+        window = Window.of(
+            window.taps, window.strides, window.dilations, list(zip(before, cut - before, strict=True))
+        )
     return conv_transpose(x, swap_filter(w, group), bias, window, group, extra=extra.tolist())

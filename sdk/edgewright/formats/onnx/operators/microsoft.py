@@ -49,7 +49,16 @@ def bias_split_gelu(x: Value, bias: Value) -> Value:
 
 
 @_op("FusedMatMul")
-def fused_matmul(a: Value, b: Value, *, alpha: float = 1, transA: int = 0, transB: int = 0, transBatchA: int = 0, transBatchB: int = 0) -> Value:
+def fused_matmul(
+    a: Value,
+    b: Value,
+    *,
+    alpha: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Value:
     def arranged(x: Value, batch: int, swap: int) -> Value:
         x = m.move_axis(x, 0, -2) if batch else x
         return swap_last(x) if swap and x.rank > 1 else x
@@ -83,19 +92,28 @@ def fused_conv(
 
 @_op("FusedGemm")
 def fused_gemm(
-    *inputs: Value, activation: str = "", activation_alpha: float = 0, activation_beta: float = 0, call: Call, **terms: Any
+    *inputs: Value,
+    activation: str = "",
+    activation_alpha: float = 0,
+    activation_beta: float = 0,
+    call: Call,
+    **terms: Any,
 ) -> Value:
     return _activated(gemm(*inputs, **terms), activation, (activation_alpha, activation_beta), call)
 
 
 @_op("SkipLayerNormalization")
-def skip_layer_norm(x: Value, skip: Value, scale: Value, shift: Maybe = None, bias: Maybe = None, *, epsilon: float = 1e-12) -> list[Maybe]:
+def skip_layer_norm(
+    x: Value, skip: Value, scale: Value, shift: Maybe = None, bias: Maybe = None, *, epsilon: float = 1e-12
+) -> list[Maybe]:
     total = _plus(x, bias, skip)
     return [layer_norm(total, scale, shift, epsilon), None, None, total]
 
 
 @_op("SkipSimplifiedLayerNormalization")
-def skip_rms_norm(x: Value, skip: Value, scale: Value, bias: Maybe = None, *, epsilon: float = 1e-12) -> list[Maybe]:
+def skip_rms_norm(
+    x: Value, skip: Value, scale: Value, bias: Maybe = None, *, epsilon: float = 1e-12
+) -> list[Maybe]:
     total = _plus(x, bias, skip)
     return [rms_norm(total, scale, epsilon), None, None, total]
 
@@ -128,7 +146,10 @@ def _attend(
     batch, _, queries, _ = q.shape
     key, mask = Term(positions(k.shape[2])), bias
     if padding:
-        supported(padding.rank in (2, 3) or padding.shape in [(batch,), (2 * batch,)], f"a mask of {list(padding.shape)}")
+        supported(
+            padding.rank in (2, 3) or padding.shape in [(batch,), (2 * batch,)],
+            f"a mask of {list(padding.shape)}",
+        )
         if padding.rank == 1:
             ends = m.reshape(e.cast(padding, np.int64), (-1, batch, 1, 1, 1))
             counts = key < m.gather(ends, constant(0), 0)
@@ -187,12 +208,17 @@ def multi_head_attention(
     parts = [part for part in (q, k, v) if part]
     if parts[-1].rank == 5:
         packed = parts.pop()
-        parts += [m.reshape(part, (*packed.shape[:2], -1)) for part in split_(packed, axis=3, outputs=packed.shape[3])]
+        parts += [
+            m.reshape(part, (*packed.shape[:2], -1))
+            for part in split_(packed, axis=3, outputs=packed.shape[3])
+        ]
     if bias:
         width = parts[0].shape[-1]
         biases = split_(bias, [width, width, bias.size - 2 * width])
         # Keys and values that come split into heads have their bias already.
-        parts = [e.add(part, term) if part.rank == 3 else part for part, term in zip(parts, biases, strict=True)]
+        parts = [
+            e.add(part, term) if part.rank == 3 else part for part, term in zip(parts, biases, strict=True)
+        ]
     q, k, v = (split_heads(part, num_heads) for part in parts)
     if past_keys and past_values:
         k, v = m.concat([past_keys, k], 2), m.concat([past_values, v], 2)
@@ -217,7 +243,9 @@ def rotary_embedding(
     if places.size == 1:
         places = e.add(m.reshape(places, (1, 1)), positions(heads.shape[2]))
     half = {-1: slice((rotary_embedding_dim or heads.shape[-1]) // 2)}
-    result = rotated(heads, *(m.sliced(m.gather(table, places, 0), half) for table in (cos, sin)), interleaved)
+    result = rotated(
+        heads, *(m.sliced(m.gather(table, places, 0), half) for table in (cos, sin)), interleaved
+    )
     return result if x.rank == 4 else join_heads(result)
 
 

@@ -15,7 +15,12 @@ from edgewright.ir.reductions import mean
 
 @onnx_op("BatchNormalization")
 def batch_norm(
-    x: Value, *terms: Value, epsilon: float = 1e-5, momentum: float = 0.9, spatial: int = 1, training_mode: int = 0
+    x: Value,
+    *terms: Value,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
 ) -> list[Value]:
     scale, bias, centre, variance = (e.cast(term, real_type(x)) for term in terms)
     shape = scale.shape + (1,) * (x.rank - 1 - scale.rank)
@@ -34,7 +39,14 @@ def batch_norm(
 
 @onnx_op("LayerNormalization")
 def layer_norm(
-    x: Value, scale: Value, bias: Value | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1, outputs: int
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    outputs: int,
 ) -> Value:
     if outputs > 1:
         raise UseFunctionBody
@@ -47,7 +59,9 @@ def rms_norm(x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, s
 
 
 @onnx_op("InstanceNormalization")
-def instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5, groups: int | None = None) -> Value:
+def instance_norm(
+    x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5, groups: int | None = None
+) -> Value:
     image = m.reshape(x, (*x.shape, 1)) if x.rank == 2 else x
     return m.reshape(norms.instance_norm(image, scale, bias, epsilon, groups), x.shape)
 
@@ -56,7 +70,8 @@ def instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5,
 def group_norm(x: Value, *terms: Value, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1) -> Value:
     # Before opset 21, the scale and the bias have one element a group.
     scale, bias = (
-        m.reshape(m.expand(m.reshape(term, (-1, 1)), (term.size, x.shape[1] // term.size)), [-1]) for term in terms
+        m.reshape(m.expand(m.reshape(term, (-1, 1)), (term.size, x.shape[1] // term.size)), [-1])
+        for term in terms
     )
     return instance_norm(x, scale, bias, epsilon=epsilon, groups=num_groups)
 
@@ -75,7 +90,9 @@ def mean_variance_norm(x: Value, *, axes: tuple[int, ...] = (0, 2, 3), epsilon: 
 
 
 @onnx_op("LRN")
-def local_response_norm(x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Value:
+def local_response_norm(
+    x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1
+) -> Value:
     # The channels become a spatial axis, so that a pool sums their neighbours.
     squares = m.reshape(e.mul(x, x), (*x.shape[:2], 1, -1))
     window = Window.of((size, 1), pads=[((size - 1) // 2, size // 2), (0, 0)])

@@ -63,7 +63,9 @@ def _parts(x: Value, count: int) -> list[Value]:
     return split_(x, axis=-1, outputs=count)
 
 
-def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float], call: Call) -> Iterator[Activation]:
+def _activations(
+    names: Sequence[str], alphas: Sequence[float], betas: Sequence[float], call: Call
+) -> Iterator[Activation]:
     terms = {"alpha": list(alphas), "beta": list(betas)}
     for written in names:
         name = next((known for known in _ACTIVATIONS if known.lower() == written.lower()), "")
@@ -84,7 +86,9 @@ def _clipped(activation: Activation, limit: float | None) -> Activation:
     return activation if limit is None else lambda x: activation(x.max(-limit).min(limit))
 
 
-def _stepwise(step: Callable[..., list[Term]], gates: Value, state: list[Value], lengths: Value | None, reverse: bool) -> list[Value]:
+def _stepwise(
+    step: Callable[..., list[Term]], gates: Value, state: list[Value], lengths: Value | None, reverse: bool
+) -> list[Value]:
     """Every hidden state, then the last states. A sequence that has ended keeps its state, and gives zeros."""
     steps, batch = gates.shape[:2]
     ends = e.cast(lengths, np.int64) if lengths else constant(np.full(batch, steps))
@@ -145,11 +149,22 @@ def _layer(kind: str) -> Callable[..., list[Value]]:
             if not usual:
                 own = functions[index * count :][:count]
                 own[:2] = [_clipped(function, clip) for function in own[:2]]
-                cell = _Cell(weights, own_bias, peepholes and pick(peepholes), own, bool(linear_before_reset), bool(input_forget))
-                results.append(_stepwise(getattr(cell, kind.lower()), matmul(x, inward, bias), state, lengths, reverse))
+                cell = _Cell(
+                    weights,
+                    own_bias,
+                    peepholes and pick(peepholes),
+                    own,
+                    bool(linear_before_reset),
+                    bool(input_forget),
+                )
+                results.append(
+                    _stepwise(getattr(cell, kind.lower()), matmul(x, inward, bias), state, lengths, reverse)
+                )
                 continue
             if kind == "LSTM":
-                series, *rest = recurrent.lstm(matmul(x, inward, e.add(bias, own_bias)), weights, state[0], state[1], reverse)
+                series, *rest = recurrent.lstm(
+                    matmul(x, inward, e.add(bias, own_bias)), weights, state[0], state[1], reverse
+                )
             else:
                 gates, rest = matmul(x, inward, bias), []
                 series = recurrent.gru(gates, weights, own_bias, state[0], bool(linear_before_reset), reverse)

@@ -37,7 +37,9 @@ def _log_sum_exp(x: Value, axes: list[int]) -> Value:
 
 def _reduction(name: str, meaning: Reduction) -> None:
     @onnx_op(name)
-    def reduction(x: Value, axes: Integers = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Value:
+    def reduction(
+        x: Value, axes: Integers = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    ) -> Value:
         reduced = integers(axes, "axes") or ([] if noop_with_empty_axes else list(range(x.rank)))
         result = meaning(x, reduced)
         return result if keepdims else without(result, reduced)

@@ -188,9 +188,13 @@ def tile(x: Value, repeats: Value) -> Value:
 def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     batch, _, height, width = x.shape
     if mode == "DCR":
-        blocks = m.transpose(m.reshape(x, (batch, blocksize, blocksize, -1, height, width)), (0, 3, 4, 1, 5, 2))
+        blocks = m.transpose(
+            m.reshape(x, (batch, blocksize, blocksize, -1, height, width)), (0, 3, 4, 1, 5, 2)
+        )
     else:
-        blocks = m.transpose(m.reshape(x, (batch, -1, blocksize, blocksize, height, width)), (0, 1, 4, 2, 5, 3))
+        blocks = m.transpose(
+            m.reshape(x, (batch, -1, blocksize, blocksize, height, width)), (0, 1, 4, 2, 5, 3)
+        )
     return m.reshape(blocks, (batch, -1, height * blocksize, width * blocksize))
 
 

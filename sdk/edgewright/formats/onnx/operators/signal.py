@@ -55,8 +55,22 @@ def _resized(x: Value, length: int) -> Value:
 
 
 @onnx_op("DFT")
-def dft(x: Value, length: Value | None = None, axis: Value | int | None = None, *, inverse: int = 0, onesided: int = 0, opset: int) -> Value:
-    along = number(axis, "axis") if isinstance(axis, Value) else (-2 if opset >= 20 else 1) if axis is None else axis
+def dft(
+    x: Value,
+    length: Value | None = None,
+    axis: Value | int | None = None,
+    *,
+    inverse: int = 0,
+    onesided: int = 0,
+    opset: int,
+) -> Value:
+    along = (
+        number(axis, "axis")
+        if isinstance(axis, Value)
+        else (-2 if opset >= 20 else 1)
+        if axis is None
+        else axis
+    )
     require(x.shape[-1] in (1, 2), f"the last axis of {list(x.shape)} is neither real nor complex")
     x = m.move_axis(x, along, -2)
     from_half = inverse and onesided
@@ -72,7 +86,9 @@ def dft(x: Value, length: Value | None = None, axis: Value | int | None = None, 
 
 
 @onnx_op("STFT")
-def stft(signal: Value, step: Value, window: Value | None = None, length: Value | None = None, *, onesided: int = 1) -> Value:
+def stft(
+    signal: Value, step: Value, window: Value | None = None, length: Value | None = None, *, onesided: int = 1
+) -> Value:
     signal = m.reshape(signal, (*signal.shape[:2], -1))
     size = number(length, "frame length") if length else window.size if window else signal.shape[1]
     hop = number(step, "frame step")
