@@ -26,7 +26,8 @@ class Halves:
         if all(value.dtype != np.float16 for value in floats) or _AS_IS.fullmatch(op):
             return function(list(inputs))
         if op in ("Cast", "CastLike"):
-            return function([self._widened(inputs[0]), *inputs[1:]])
+            (plain,) = function(list(inputs))
+            return [plain] if plain is inputs[0] else function([self._widened(inputs[0]), *inputs[1:]])
         results = function([self._widened(item) for item in inputs])
         return [self._narrowed(item) for item in results] if floats[0].dtype == np.float16 else results
 

@@ -82,9 +82,11 @@ def _name_inputs(error: NeedsConstant, inputs: dict[str, Value]) -> None:
 def _check_operators(model: onnx.ModelProto, reading: Reading) -> None:
     """Names every unsupported operator at once, so that nobody has to find them one at a time."""
     opsets, newest = opsets_of(model.opset_import), onnx.defs.onnx_opset_version()
-    if not OLDEST_OPSET <= opsets.get("", newest) <= newest:
+    version = opsets.get("", newest)
+    if version > newest or (version < OLDEST_OPSET and not _unchanged_since(model, version)):
         raise UnsupportedError(
-            f"the model uses opset {opsets['']}; export or convert it to one from {OLDEST_OPSET} to {newest}"
+            f"the model uses opset {version}; export it with one from {OLDEST_OPSET} to {newest}, "
+            "or convert it with onnx.version_converter"
         )
     missing = defaultdict(list)
     pending, seen = [(model.graph.node, opsets)], set()
@@ -108,3 +110,12 @@ def _check_operators(model: onnx.ModelProto, reading: Reading) -> None:
         raise UnsupportedError(
             "\n".join(["the model uses operators that are not supported:", *lines, advice])
         )
+
+
+def _unchanged_since(model: onnx.ModelProto, version: int) -> bool:
+    """Whether an older model's operators all meant then what they mean in the oldest supported opset."""
+    ops = {node.op_type for node in nested_nodes(model.graph.node) if not domain_of(node)}
+    return all(
+        onnx.defs.has(op, OLDEST_OPSET) and onnx.defs.get_schema(op, OLDEST_OPSET).since_version <= version
+        for op in ops
+    )

@@ -41,7 +41,6 @@ _DIRECT: dict[str, Callable[..., Value]] = {
     "IsNaN": lambda x: e.bit_not(e.equal(x, x)),
     "Less": e.less,
     "LessOrEqual": e.less_equal,
-    "Log": e.log,
     "Log1p": e.log1p,
     "Max": lambda *xs: reduce(e.maximum, xs),
     "Mean": lambda *xs: e.div(reduce(e.add, xs), len(xs)),

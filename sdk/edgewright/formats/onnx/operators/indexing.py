@@ -74,7 +74,9 @@ def scatter_rows(rows: Value, places: Value, updates: Value, reduction: str = "n
         return scatter(rows, places, updates, _SCATTERS[reduction])
     ones = m.expand(like(rows, 1), (rows.shape[0], *[1] * (rows.rank - 1)))
     counts = scatter(ones, places, m.expand(like(rows, 1), (places.size, *ones.shape[1:])), "sum")
-    return e.div(scatter(rows, places, updates, "sum"), counts)
+    sums = Term(scatter(rows, places, updates, "sum"))
+    rounds_up = (sums % counts < 0) if rows.dtype.kind == "i" else Term(constant(False))
+    return (sums / counts - rounds_up.to(real_type(rows))).value
 
 
 @onnx_op("ScatterND")

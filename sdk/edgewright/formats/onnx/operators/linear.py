@@ -9,6 +9,7 @@ import numpy as np
 
 from edgewright.formats.onnx.registry import onnx_op, real_type
 from edgewright.formats.onnx.operators.indexing import flat_index
+from edgewright.errors import UnsupportedError
 from edgewright.formats.onnx.functions import UseFunctionBody
 from edgewright.ir import linear
 from edgewright.ir import movement as m
@@ -42,12 +43,12 @@ def gemm(
 ) -> Value:
     if real_type(a).kind != "f" and (alpha, beta) != (1, 1):
         raise UseFunctionBody
-    a = m.transpose(a, (1, 0)) if transA else a
+    a = m.move_axis(a, -1, -2) if transA and a.rank > 1 else a
     b = m.transpose(b, (1, 0)) if transB else b
     c = None if c is None or beta == 0 else c if beta == 1 else mul(c, beta)
-    if alpha == 1 and c and c.shape in (b.shape[-1:], (1, b.shape[-1])):
+    if alpha == 1 and a.rank > 1 and c and c.shape in (b.shape[-1:], (1, b.shape[-1])):
         return linear.matmul(a, b, m.reshape(c, b.shape[-1:]))
-    product = linear.matmul(a, b) if alpha == 1 else mul(linear.matmul(a, b), alpha)
+    product = matmul(a, b) if alpha == 1 else mul(matmul(a, b), alpha)
     return add(product, c) if c else product
 
 
@@ -156,6 +157,11 @@ def average_pool(
 ) -> Value:
     given = window_of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
     window = rounded_up(given, x.shape[2:]) if ceil_mode else given
+    if count_include_pad and not pads and auto_pad == "NOTSET" and np.any(window.pads):
+        raise UnsupportedError(
+            "with count_include_pad and ceil_mode but no pads, ONNX's reference and onnxruntime divide the last "
+            "window differently; give the node pads of zero to divide as onnxruntime and torch do"
+        )
     counted = tuple((a, min(b, most)) for (a, b), (_, most) in zip(given.pads, window.pads, strict=True))
     return linear.average_pool(x, window, counted if count_include_pad else ())
 

@@ -57,9 +57,31 @@ _reduction("ReduceLogSum", _in_floats(lambda x, axes: e.log(total(x, axes))))
 _reduction("ReduceLogSumExp", _in_floats(_log_sum_exp))
 
 
+def _softmax_terms(x: Value) -> Value | None:
+    """The powers, if x is sum(exp(y - max(y)))."""
+    chain = [x]
+    for op in ("reduce", "exp", "sub", "reduce"):
+        if chain[-1].op != op:
+            return None
+        chain.append(chain[-1].producer.inputs[-1])
+    _, powers, shifted, peak, y = chain
+    axes = x.producer.attrs["axes"]
+    kinds = [x.producer.attrs, peak.producer.attrs] == [{"kind": kind, "axes": axes} for kind in ("sum", "max")]
+    return powers if kinds and shifted.producer.inputs[0] is y else None
+
+
+@onnx_op("Log")
+def log(x: Value) -> Value:
+    """A softmax's sum is 1 and a little, and the little is lost unless it is summed apart from the 1."""
+    if not (powers := _softmax_terms(x)):
+        return e.log(x)
+    axes, ones = x.producer.attrs["axes"], e.floor(powers)
+    return e.log1p(e.add(total(e.sub(powers, ones), axes), e.sub(total(ones, axes), 1)))
+
+
 def _log_softmax(x: Value, axis: int) -> Value:
     shifted = e.sub(x, reduce(x, "max", [axis]))
-    return e.sub(shifted, e.log(total(e.exp(shifted), [axis])))
+    return e.sub(shifted, log(total(e.exp(shifted), [axis])))
 
 
 def _hardmax(x: Value, axis: int) -> Value:

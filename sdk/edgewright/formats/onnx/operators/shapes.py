@@ -149,8 +149,13 @@ def pad(
     padded = [m.axis_of(x, axis) for axis in integers(axes, "axes") or range(x.rank)]
     require(len(amounts) == 2 * len(padded), f"{len(amounts)} pads for {len(padded)} axes")
     pairs = {axis: (amounts[i], amounts[i + len(padded)]) for i, axis in enumerate(padded)}
-    x = m.sliced(x, {axis: slice(max(-a, 0), min(b, 0) or None) for axis, (a, b) in pairs.items()})
-    widths = [(max(a, 0), max(b, 0)) for a, b in (pairs.get(axis, (0, 0)) for axis in range(x.rank))]
+    # A negative pad crops, and what it cannot take from x it takes from the other side's padding.
+    x, sizes = m.sliced(x, {axis: slice(max(-a, 0), min(b, 0) or None) for axis, (a, b) in pairs.items()}), x.shape
+    widths = [(0, 0)] * x.rank
+    for axis, (a, b) in pairs.items():
+        added = sizes[axis] + a + b - x.shape[axis]
+        require(added >= 0, f"pads of {a} and {b} are more than an axis of {sizes[axis]}")
+        widths[axis] = (min(max(a, 0), added), min(max(b, 0), added))
     if mode == "constant":
         if value and value.size and value.data is None:
             inside = m.pad(m.expand(constant(True), x.shape), widths)
