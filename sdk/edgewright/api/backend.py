@@ -18,7 +18,8 @@ from edgewright.errors import InputError
 from edgewright.formats.onnx.counted import trimmed
 from edgewright.formats.onnx.reader import read_onnx
 from edgewright.formats.onnx.registry import NeedsConstant
-from edgewright.ir import Array, Graph
+from edgewright.ir import Array, Graph, evaluate
+from edgewright.measure.source import EVALUATOR
 from edgewright.package import Package
 from edgewright.passes import simplify
 from edgewright.session import Session
@@ -38,13 +39,12 @@ def read_for(model: onnx.ModelProto, arrays: Mapping[str, Array]) -> Graph:
             fixed |= {name: tensors[name] for name in error.inputs}
 
 
-def open_graph(graph: Graph, threads: int = 1) -> Session:
-    """Compiles the graph for this machine. It gets no self-check, which would need inputs that it accepts."""
+def open_graph(graph: Graph, arrays: Mapping[str, Array], threads: int = 1) -> Session:
+    """Compiles the graph for this machine. Its self-check is these inputs, since seeded ones may not be valid."""
     board = find_board("host")
     job = Job(simplify(graph), board, threads, find_toolchain(board))
-    return Package.temporary(
-        lambda folder: assemble(folder, "model", "native", job, SelfCheck([], [], ""), {})
-    ).open()
+    check = SelfCheck([arrays], [evaluate(job.graph, arrays)], EVALUATOR)
+    return Package.temporary(lambda folder: assemble(folder, "model", "native", job, check, {})).open()
 
 
 class EdgewrightRep(BackendRep):
@@ -64,7 +64,7 @@ class EdgewrightRep(BackendRep):
         if self._built is None or not _serves(self._built[0], self._built[2], arrays):
             graph = read_for(self._model, arrays)
             fixed = {name: np.array(array) for name, array in arrays.items() if name not in graph.inputs}
-            self._built = graph, open_graph(graph, self._threads), fixed
+            self._built = graph, open_graph(graph, arrays, self._threads), fixed
         graph, session, fixed = self._built
         outputs = session.run({name: array for name, array in arrays.items() if name not in fixed})
         return tuple(trimmed(graph, outputs).values())

@@ -10,11 +10,11 @@ import onnx
 from numpy.typing import ArrayLike
 
 from edgewright.errors import UnsupportedError
+from edgewright.formats.onnx.counted import Counted
 from edgewright.formats.onnx.functions import function_schema
 from edgewright.formats.onnx.inputs import read_inputs
 from edgewright.formats.onnx.loading import load_onnx
 from edgewright.formats.onnx.registry import NeedsConstant, find_handler, is_plain, supported
-from edgewright.formats.onnx.counted import Counted
 from edgewright.formats.onnx.scope import (
     Reading,
     Scope,

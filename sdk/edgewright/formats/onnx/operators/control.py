@@ -4,7 +4,6 @@ A sequence is a tuple of values at build time, so its length never depends on th
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 

@@ -6,16 +6,15 @@ from operator import and_
 
 import numpy as np
 
-
-from edgewright.formats.onnx.registry import onnx_op, real_type
-from edgewright.formats.onnx.operators.indexing import flat_index
 from edgewright.errors import UnsupportedError
 from edgewright.formats.onnx.functions import UseFunctionBody
+from edgewright.formats.onnx.operators.indexing import flat_index
+from edgewright.formats.onnx.registry import onnx_op, real_type
 from edgewright.ir import linear
 from edgewright.ir import movement as m
-from edgewright.ir.elementwise import absolute, add, cast, mul, power, sqrt
-from edgewright.ir.formula import Term, at, index_map
 from edgewright.ir.conv_transpose import conv_transpose, swap_filter
+from edgewright.ir.elementwise import absolute, add, mul, power, sqrt
+from edgewright.ir.formula import Term, at, index_map
 from edgewright.ir.graph import Shape, Value, constant
 from edgewright.ir.linear import Window
 from edgewright.ir.operator import require

@@ -66,7 +66,9 @@ def _softmax_terms(x: Value) -> Value | None:
         chain.append(chain[-1].producer.inputs[-1])
     _, powers, shifted, peak, y = chain
     axes = x.producer.attrs["axes"]
-    kinds = [x.producer.attrs, peak.producer.attrs] == [{"kind": kind, "axes": axes} for kind in ("sum", "max")]
+    kinds = [x.producer.attrs, peak.producer.attrs] == [
+        {"kind": kind, "axes": axes} for kind in ("sum", "max")
+    ]
     return powers if kinds and shifted.producer.inputs[0] is y else None
 
 

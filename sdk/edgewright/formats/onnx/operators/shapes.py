@@ -150,7 +150,10 @@ def pad(
     require(len(amounts) == 2 * len(padded), f"{len(amounts)} pads for {len(padded)} axes")
     pairs = {axis: (amounts[i], amounts[i + len(padded)]) for i, axis in enumerate(padded)}
     # A negative pad crops, and what it cannot take from x it takes from the other side's padding.
-    x, sizes = m.sliced(x, {axis: slice(max(-a, 0), min(b, 0) or None) for axis, (a, b) in pairs.items()}), x.shape
+    x, sizes = (
+        m.sliced(x, {axis: slice(max(-a, 0), min(b, 0) or None) for axis, (a, b) in pairs.items()}),
+        x.shape,
+    )
     widths = [(0, 0)] * x.rank
     for axis, (a, b) in pairs.items():
         added = sizes[axis] + a + b - x.shape[axis]
