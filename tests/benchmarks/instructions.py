@@ -1,0 +1,82 @@
+"""Instructions an inference on an emulated Cortex-A76, and llvm-mca's estimate of the hot loops.
+
+python tests/benchmarks/instructions.py MODEL... [--steps] [--loops N] [--code] [--board rpi5]
+"""
+
+import argparse
+from collections import Counter
+
+import hot_loops
+from counting import trace
+
+import edgewright as ew
+from edgewright.targets.boards import find_board
+
+
+def _busy(pieces):
+    """Cycles, and the share of them in which the multiply pipes work."""
+    cycles = sum(piece.cycles * piece.runs for piece in pieces)
+    return cycles, sum(piece.multiply_cycles * piece.runs for piece in pieces) / max(cycles, 1)
+
+
+def _print_steps(traced, pieces):
+    print("  step  k instr  k cycles  busy  MAC/instr  kernel")
+    for index, (step, count) in enumerate(zip(traced.library.steps, traced.steps, strict=True)):
+        cycles, busy = _busy([piece for piece in pieces if piece.step == index])
+        shape = list(step.taps[0].shape) if step.taps else ""
+        figures = f"{count / 1e3:8.0f} {cycles / 1e3:9.0f} {busy:5.0%} {step.macs / count:10.2f}"
+        print(f"  {index:4} {figures}  {step.precision} {step.kernel} {shape}")
+
+
+def _print_pieces(pieces, count, code):
+    """Those that leave the multiply pipes idle for longest."""
+    total = _busy(pieces)[0]
+    print("  step kind  cycles  size  multiplies  by lane  spills  busy  other instructions")
+    for piece in sorted(pieces, key=lambda p: (p.multiply_cycles - p.cycles) * p.runs)[:count]:
+        others = Counter(line.split()[0] for line in piece.code if line not in piece.multiplies)
+        print(
+            f"  {piece.step:4} {'loop' if piece.loop else 'line'} {piece.cycles * piece.runs / total:7.1%} "
+            f"{len(piece.code):5} {len(piece.multiplies):11} {piece.by_lane:8} {piece.spills:7} "
+            f"{_busy([piece])[1]:5.0%}  {', '.join(f'{n} {name}' for name, n in others.most_common(6))}"
+        )
+        if code:
+            print("".join(f"{'':8}{line}\n" for line in piece.code))
+
+
+def report(name, graph, board="rpi5", steps=False, loops=0, code=False):
+    """Prints the figures of a simplified graph, and gives its count."""
+    traced = trace(graph, find_board(board))
+    pieces, count = hot_loops.pieces(traced), sum(traced.steps)
+    cycles, busy = _busy(pieces)
+    inner = [piece for piece in pieces if piece.loop and piece.multiplies]
+    inner_cycles, inner_busy = _busy(inner)
+    multiplies = sum(len(piece.multiplies) * piece.runs for piece in pieces)
+    print(
+        f"{name}: {count / 1e6:.2f} M instructions ({multiplies / count:.0%} multiplies, of which "
+        f"{sum(piece.by_lane * piece.runs for piece in pieces) / max(multiplies, 1):.0%} by lane; "
+        f"{sum(piece.spills * piece.runs for piece in pieces) / count:.1%} spills)\n"
+        f"  estimated {cycles / 1e6:.2f} M cycles, multiply pipes {busy:.0%} busy; inner loops take "
+        f"{inner_cycles / cycles:.0%} of them, {inner_busy:.0%} busy, "
+        f"{sum(piece.spills > 0 for piece in inner)} of {len(inner)} with spills"
+    )
+    if steps:
+        _print_steps(traced, pieces)
+    if loops:
+        _print_pieces(pieces, loops, code)
+    return count
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("models", nargs="+")
+    parser.add_argument("--board", default="rpi5")
+    parser.add_argument("--steps", action="store_true", help="list every step")
+    parser.add_argument("--loops", type=int, default=0, help="list so many of the worst pieces of code")
+    parser.add_argument("--code", action="store_true", help="with their instructions")
+    options = parser.parse_args()
+    for path in options.models:
+        report(path, ew.load(path).graph, options.board, options.steps, options.loops, options.code)
+
+
+if __name__ == "__main__":
+    main()
