@@ -1,6 +1,8 @@
 /* What may crash or hang runs in a child process, with a time limit: the self-check, and the user's command. */
 #include <poll.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #ifdef __linux__
 #include <sys/prctl.h>
@@ -8,20 +10,9 @@
 
 #include "posix.h"
 
-static _Atomic pid_t checking;
-
-void kill_check(void) {
-    if (checking > 0) kill(checking, SIGKILL);
-}
-
-static pid_t start_child(void) {
-    pid_t child = fork();
-    if (child == 0) {
-        close_link_in_child();
-        unlock_store(); /* only this copy of the lock */
-    }
-    return child;
-}
+static _Atomic pid_t checker;
+static int checker_line = -1; /* a release's folder goes down it, and the verdict comes back */
+static const char passed[] = "passed"; /* a library that calls exit(0) has not passed */
 
 /* `victim` is what to kill when the time is up: the child, or its process group. */
 static edge_error await_child(pid_t child, pid_t victim, int seconds) {
@@ -51,28 +42,39 @@ static edge_error check_here(void) {
     return error ? error : edge_self_check(&model, cases, size);
 }
 
-edge_error check_release(const char *folder, int seconds) {
-    static const char passed[] = "passed"; /* a library that calls exit(0) has not passed */
-    static char verdict[2048];
+void start_checker(void) {
     int ends[2];
-    if (pipe(ends)) return edge_fail("it could not be started: %s", strerror(errno));
-    pid_t child = start_child();
-    if (child == 0) {
-#ifdef __linux__
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-#endif
-        alarm((unsigned)seconds + 1);
-        edge_error error = chdir(folder) ? "its folder is missing" : check_here();
-        write_all(ends[1], error ? error : passed, strlen(error ? error : passed));
-        _exit(0);
+    must(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0 && (checker = fork()) >= 0, "start a process in", "");
+    close(ends[checker == 0 ? 0 : 1]);
+    if (checker) {
+        checker_line = ends[0];
+        fcntl(checker_line, F_SETFD, FD_CLOEXEC);
+        return;
     }
-    close(ends[1]);
-    checking = child;
-    edge_error error = await_child(child, child, seconds);
-    checking = 0;
-    fcntl(ends[0], F_SETFL, O_NONBLOCK);
-    ssize_t size = read(ends[0], verdict, sizeof verdict - 1);
-    close(ends[0]);
+#ifdef __linux__
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+#endif
+    close_link_in_child();
+    path folder;
+    if (recv(ends[1], &folder, sizeof folder, MSG_WAITALL) == sizeof folder) {
+        edge_error error = chdir(folder.text) ? "its folder is missing" : check_here();
+        write_all(ends[1], error ? error : passed, strlen(error ? error : passed));
+    }
+    _exit(0);
+}
+
+void stop_checker(void) {
+    pid_t child = atomic_exchange(&checker, 0);
+    if (child > 0 && kill(child, SIGKILL) == 0) waitpid(child, NULL, 0);
+}
+
+edge_error check_release(path folder, int seconds) {
+    static char verdict[2048];
+    if (checker <= 0) return "a runner checks only one release";
+    write_all(checker_line, &folder, sizeof folder);
+    edge_error error = await_child(checker, checker, seconds);
+    checker = 0;
+    ssize_t size = recv(checker_line, verdict, sizeof verdict - 1, MSG_DONTWAIT);
     if (error || size <= 0) return error ? error : "it ended without an answer";
     verdict[size] = 0;
     return strcmp(verdict, passed) ? verdict : NULL;
@@ -86,8 +88,9 @@ edge_error run_command(const char *command, const char *model, int seconds) {
     if (log < 0) log = open("/dev/null", O_RDWR | O_CLOEXEC);
     char *current;
     if (asprintf(&current, "%s/%s/current", store_root, model) < 0) return "the device is out of memory";
-    pid_t child = start_child();
+    pid_t child = fork();
     if (child == 0) {
+        close_link_in_child();
         setsid();
         signal(SIGPIPE, SIG_DFL);
         signal(SIGHUP, SIG_DFL);

@@ -28,7 +28,7 @@ uint64_t platform_clock(void) {
 }
 
 void platform_exit(int status) {
-    kill_check();
+    stop_checker();
     _exit(status);
 }
 
@@ -123,8 +123,11 @@ void open_link(int from, int speak) {
     /* Whatever a runtime prints goes to stderr, and not between the frames. */
     output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3);
     dup2(STDERR_FILENO, STDOUT_FILENO);
+}
+
+void watch_link(void) {
     pthread_t watcher;
-    if (!speak && pthread_create(&watcher, NULL, watch, NULL)) refuse(EDGE_FAILED, "cannot start a thread");
+    if (!speaks && pthread_create(&watcher, NULL, watch, NULL)) refuse(EDGE_FAILED, "cannot start a thread");
 }
 
 void close_link_in_child(void) {

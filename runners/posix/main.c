@@ -22,6 +22,8 @@ int main(int count, char **arguments) {
     }
     start_folder = getcwd(NULL, 0);
     must(chdir(arguments[1]) == 0 && (store_root = getcwd(NULL, 0)), "enter", arguments[1]);
+    start_checker();
+    watch_link();
     edge_serve(identity.text);
     platform_exit(store_is_locked());
 }

@@ -35,6 +35,7 @@ typedef struct { char text[ID_LENGTH + 1]; } release_id;
 
 /* link.c */
 void open_link(int input, int speak); /* `speak`: notes and errors go to stderr, for a person */
+void watch_link(void);
 void close_link_in_child(void);
 void limit_idling(int seconds);  /* exits if no byte comes for this long; 0 lifts the limit */
 void outlive_link(int outlive);  /* while set, a lost link does not end the runner */
@@ -65,9 +66,10 @@ void sync_folder(const char *folder);
 void remove_tree(const char *folder);
 
 /* child.c */
-edge_error check_release(const char *folder, int seconds);
+void start_checker(void); /* before any thread: a process forked after one cannot safely start its own */
+void stop_checker(void);
+edge_error check_release(path folder, int seconds);
 edge_error run_command(const char *command, const char *model, int seconds);
-void kill_check(void);
 
 /* store.c */
 extern char *store_root, *start_folder;

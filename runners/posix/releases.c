@@ -127,6 +127,7 @@ static edge_error restart_app(const char *model, const policy *rules) {
 }
 
 static void attach(const char *model, const char *id) {
+    stop_checker();
     attached = open(release_path(model, id).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     must(attached >= 0 && flock(attached, LOCK_SH) == 0 && fchdir(attached) == 0, "open", model);
 }
@@ -161,7 +162,7 @@ static void activate(const char *model, const char *id, const history *past, con
     path marker = join("%s/activating", model);
     if (rules->check_seconds) {
         note("checking");
-        edge_error error = check_release(release_path(model, id).text, rules->check_seconds);
+        edge_error error = check_release(release_path(model, id), rules->check_seconds);
         if (error) {
             abandon(model, past);
             refuse(EDGE_FAILED, "release %s failed its self-check: %s. The active release was not changed", id, error);
@@ -224,7 +225,7 @@ static void roll_back(void) {
     }
     note("checking");
     verify_files(model.text, id.text);
-    edge_error error = check_release(release_path(model.text, id.text).text, rules.check_seconds);
+    edge_error error = check_release(release_path(model.text, id.text), rules.check_seconds);
     if (error) {
         refuse(EDGE_FAILED, "release %s failed its self-check: %s. The active release was not changed", id.text, error);
     }
