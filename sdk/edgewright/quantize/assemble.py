@@ -16,6 +16,7 @@ from edgewright.ir.rewrite import remake
 from edgewright.passes.qdq import saturation_clips
 from edgewright.quantize import ranges, weights
 from edgewright.quantize.layers import Layer, Precision, is_real, just_copies, kind_of
+from edgewright.quantize.ranges import Method
 from edgewright.quantize.statistics import Moments, Statistics
 from edgewright.quantize.target import Target
 
@@ -26,15 +27,13 @@ Plan = Mapping[Layer, Precision]  # a layer that is left out is float
 
 @dataclass(frozen=True)
 class Recipe:
-    ranges: ranges.Method = "min/max"
+    ranges: Method = "min/max"
     smoothing: bool = False
     gptq: bool = False
     bias_correction: bool = False
-    exceptions: tuple[
-        tuple[Value, ranges.Method, bool], ...
-    ] = ()  # tensors with ranges and smoothing of their own
+    exceptions: tuple[tuple[Value, Method, bool], ...] = ()  # tensors with ranges and smoothing of their own
 
-    def at(self, value: Value) -> tuple[ranges.Method, bool]:
+    def at(self, value: Value) -> tuple[Method, bool]:
         own = ((method, smoothing) for each, method, smoothing in reversed(self.exceptions) if each is value)
         return next(own, (self.ranges, self.smoothing))
 
@@ -77,7 +76,7 @@ class Parameters:
             return ranges.symmetric(max(-low, high), bits)
         return ranges.affine(low, high)
 
-    def _find_range(self, value: Value, method: ranges.Method, smoothed: bool) -> tuple[float, float]:
+    def _find_range(self, value: Value, method: Method, smoothed: bool) -> tuple[float, float]:
         spread = self.statistics.spreads[value]
         weighed = spread.axis is not None and method == "least error" and not self.target.every_tensor
         importance = ranges.importance(self.readers[value]) if weighed else None

@@ -11,6 +11,7 @@ from typing import get_args
 import numpy as np
 
 from edgewright.ir import Array, Graph, Value
+from edgewright.ir.linear import macs
 from edgewright.progress import Progress
 from edgewright.quantize.assemble import Parameters, Plan, Recipe, assemble
 from edgewright.quantize.budget import Judge, Outcome, upper_bound
@@ -25,7 +26,7 @@ Trial = tuple[Layer, Precision, Recipe]
 
 FEWEST_PROBES, PROBE_WORK = 8, 6e11  # samples for each layer's own error, and the multiply-adds to spend
 BYTE_COST = 2.0  # what a byte of weights is worth, in multiply-adds
-SPARE_COST = 0.015  # the share of the time that may buy accuracy beyond the budget
+SPARE_COST = 0.01  # the share of the time that may buy accuracy beyond the budget
 WORTHWHILE = 0.98  # a method is kept if it leaves at most this share of the noise
 MOST_REFINED, CLEAR_GAIN = 8, 0.8  # layers that try methods of their own, and the noise that those may leave
 RETRIES = 6  # of narrowing a layer again, once the budget holds
@@ -58,11 +59,30 @@ class Search:
             each for each in layers if not endless & {*each.node.inputs, *each.node.outputs, each.output}
         ]
         self.ladders = {layer: ladder(layer, target) for layer in self.layers}
+        if not target.every_tensor and target.precision == "int8":
+            self._free_small_layers()
         self.parameters = Parameters(graph, statistics, target)
         self.recipe = Recipe()
         self.narrowest: dict[Layer, Precision] = {layer: steps[0] for layer, steps in self.ladders.items()}
         self._alone: dict[Step, Array] = {}
         self._outcomes: dict[tuple[Recipe, tuple[Precision, ...]], Outcome] = {}
+
+    def _free_small_layers(self) -> None:
+        """Lets the cheapest products of a single row, such as squeeze-excite's, keep a float input.
+
+        Calibration sees too few of their values to know their range, and integers would save them little.
+        """
+        spare = SPARE_COST * self.time({layer: steps[0] for layer, steps in self.ladders.items()})
+        rows = [
+            each for each in self.layers if each.is_product and macs(each.node) == each.node.inputs[1].size
+        ]
+        for layer in sorted(rows, key=lambda layer: macs(layer.node)):
+            spare -= node_time(layer.node, "float32", self.target) - node_time(
+                layer.node, "int8", self.target
+            )
+            if spare < 0:
+                break
+            self.ladders[layer] = ["int8 weights", "float32"]
 
     def measure(self, plan: Plan, recipe: Recipe | None = None) -> Outcome:
         key = (recipe or self.recipe, tuple(plan[layer] for layer in self.layers))
