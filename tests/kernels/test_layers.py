@@ -5,14 +5,14 @@ import random
 
 import numpy as np
 import pytest
-from kernels.harness import Cases, every_isa
 
-from edgewright.codegen.planner import Planner
+from edgewright.codegen import estimate
 from edgewright.ir import Quant, constant
 from edgewright.ir.elementwise import add, clip, convert, mul
 from edgewright.ir.linear import Window, average_pool, conv, matmul, pool
 from edgewright.ir.movement import transpose
 from edgewright.ir.operator import apply
+from kernels.harness import Cases, every_isa
 
 SEED = int(os.environ.get("EDGE_TEST_SEED", 0))
 CHANNELS = (1, 2, 3, 5, 8, 16, 19, 32, 40, 67, 96)
@@ -22,7 +22,7 @@ CHANNELS = (1, 2, 3, 5, 8, 16, 19, 32, 40, 67, 96)
 def any_plan(monkeypatch):
     """Every plan must be right, not only the ones that the cost model likes."""
     chance = random.Random(SEED)
-    monkeypatch.setattr(Planner, "cycles", lambda self, chain: chance.random() ** 0.25)
+    monkeypatch.setattr(estimate, "cycles", lambda chain, cpu: chance.random() ** 0.25)
 
 
 def random_window(cases, space):

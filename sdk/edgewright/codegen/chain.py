@@ -5,10 +5,11 @@ from functools import cached_property
 
 from edgewright.ir.graph import Shape, Value, constant
 from edgewright.kernels.copies import copy
+from edgewright.kernels.dense import Dense
 from edgewright.kernels.epilogue import Output
 from edgewright.kernels.frame import Frame, aligned
 from edgewright.kernels.operators import TO_PIXELS
-from edgewright.kernels.stage import Rows, Stage
+from edgewright.kernels.stage import Rows, Stage, Targets
 from edgewright.kernels.view import View
 from edgewright.simd.code import Span
 from edgewright.simd.index import Index, Pointer, Sum, least, most
@@ -54,18 +55,27 @@ class Chain:
             stage, source = self.stages[i], self.stages[i - 1]
             at_once = self.slabs(i) or self.band >= self.share
             rows = stage.rows_read(bands[0]) if at_once else bands[0] * stage.window.strides[0]
-            bands.insert(0, aligned(min(rows, source.height), source.row_step))
+            bands.insert(0, min(rows, source.height))
         return bands
+
+    def granule(self, i: int) -> int:
+        return self.stages[i].granule(self.bands[i])
+
+    @property
+    def channel_granule(self) -> int:
+        return self.granule(0 if self.stages[0].source else 1)
+
+    def __str__(self) -> str:
+        last = self.stages[-1]
+        return f"{last.name}, {self.band} rows of {last.width}, {self.split} in {self.parts}"
 
     def ring_shape(self, i: int) -> Shape:
         """The rows, width and channels that the ring after stage `i` holds, without margins."""
         maker, reader = self.stages[i], self.stages[i + 1]
-        rows = (
-            reader.rows_read(maker.row_step if self.slabs(i + 1) else self.bands[i + 1]) + maker.row_step - 1
-        )
+        rows = reader.rows_read(1 if self.slabs(i + 1) else self.bands[i + 1])
         # With one band, no slab is needed again, and so they can all use the same memory.
         one_slab = self.slabs(i + 1) and self.band >= self.share
-        channels = min(maker.granule, maker.channels) if one_slab else maker.channels
+        channels = min(self.granule(i), maker.channels) if one_slab else maker.channels
         return min(rows, maker.height), maker.width, channels
 
 
@@ -113,7 +123,7 @@ class ChainWriter:
         if chain.split == "rows":
             first, stop = f.share(last.height, chain.parts, last.row_step)
         elif chain.split == "channels":
-            self.channels = f.share(last.channels, chain.parts, max(stage.granule for stage in self.stages))
+            self.channels = f.share(last.channels, chain.parts, chain.channel_granule)
         else:
             batches[0] = f.share(last.shape[0], chain.parts)
         for self.batch in f.loops(batches):
@@ -147,26 +157,29 @@ class ChainWriter:
         if not self.chain.slabs(i):
             if i:
                 self._catch_up(i - 1, self._needed(i, stop))
-            self._emit(i, self.rings, (first, stop), channels)
+            stage.emit(f, *self._addressing(i, self.rings), (first, stop), channels)
             return
         if i > 1:
             self._catch_up(i - 2, self._needed(i - 1, self._needed(i, stop)))
-        done, ring = self.done[i - 1], self.rings[i - 1]
+        done, ring, product = self.done[i - 1], self.rings[i - 1], self.stages[i - 1]
+        assert isinstance(product, Dense)
         before = f.let(done)
-        for channel, count in f.chunks(stage.channels, self.stages[i - 1].granule, channels):
+        for channel, count in f.chunks(stage.channels, self.chain.granule(i - 1), channels):
             rings = list(self.rings)
             if ring.view.shape[2] < stage.channels:
                 rings[i - 1] = replace(
                     ring, view=replace(ring.view, pointer=ring.view.at(0, 0, channel * -1))
                 )
             f.line(f"{done} = {before};")
+            product.begin_slab(f, channel, count)
             for y in f.loop(first, stop):
                 needed = f.let(most(self._needed(i, y + 1), done))
-                self._emit(i - 1, rings, (done, needed), (channel, channel + count))
+                product.emit_slab(f, *self._addressing(i - 1, rings), (done, needed), channel, count)
                 f.line(f"{done} = {needed};")
-                self._emit(i, rings, (y, y + 1), (channel, channel + count))
+                stage.emit(f, *self._addressing(i, rings), (y, y + 1), (channel, channel + count))
 
-    def _emit(self, i: int, rings: list[Rows], rows: Span, channels: Span) -> None:
+    def _addressing(self, i: int, rings: list[Rows]) -> tuple[Rows | None, Targets]:
+        """Where stage `i` reads and writes."""
         f, stage = self.f, self.stages[i]
         planar = i < len(rings) and self.stages[i + 1].needs.layout == "planes"
         output = stage.group.output
@@ -187,7 +200,7 @@ class ChainWriter:
             return replace(row, target=view.transposed((1, 0)) if planar else view)
 
         source = rings[i - 1] if i else self._stored(stage, stage.source) if stage.source else None
-        stage.emit(f, source, targets, rows, channels)
+        return source, targets
 
     def _stored(self, stage: Stage, source: Value) -> Rows:
         view = self.f.view(source)

@@ -28,6 +28,7 @@ class Step:
     bytes: int  # weights, inputs and outputs
     arena_bytes: int  # in use while it runs
     taps: tuple[Tap, ...]
+    choices: tuple[tuple[str, str], ...] = ()  # what tuning may change: each key, and what was picked
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from edgewright.codegen.groups import group_nodes
 from edgewright.codegen.header import caller_tensors
 from edgewright.codegen.lower import lower
 from edgewright.codegen.memory import Lifetime, place
-from edgewright.codegen.planner import plan
+from edgewright.codegen.planner import Planned, plan
 from edgewright.ir.graph import Graph, Value
 from edgewright.ir.operator import apply
+from edgewright.kernels.choices import Choices
 from edgewright.kernels.copies import copy
 from edgewright.kernels.elementwise import elementwise
 from edgewright.kernels.epilogue import Group
@@ -44,11 +45,11 @@ def storage(value: Value) -> Value:
 
 
 class Program:
-    def __init__(self, graph: Graph, cpu: Cpu, threads: int, nest: Nest) -> None:
-        self.cpu, self.threads, self.nest = cpu, threads, nest
+    def __init__(self, graph: Graph, cpu: Cpu, threads: int, nest: Nest, choices: Choices) -> None:
+        self.cpu, self.threads, self.nest, self.choices = cpu, threads, nest, choices
         graph, self.quants = lower(graph, INSTRUCTION_SETS[cpu.isa])
         self.graph = graph = _with_own_outputs(graph)
-        self.calls = [self._write(step) for step in plan(graph, group_nodes(graph), cpu, threads)]
+        self.calls = [self._write(step) for step in plan(graph, group_nodes(graph), cpu, threads, choices)]
         inputs, outputs = caller_tensors(graph)
         self.places: dict[Hashable, Place] = {}
         self.places |= {value: Place("inputs", i) for i, value in enumerate(inputs.values())}
@@ -63,8 +64,9 @@ class Program:
         offsets, self.arena_bytes = place(self.lifetimes)
         self.places |= {key: Place("arena", offset) for key, offset in offsets.items()}
 
-    def _write(self, step: Group | Chain) -> Call:
-        f = Frame(self.cpu, self.threads, self.nest)
+    def _write(self, planned: Planned) -> Call:
+        f, step = Frame(self.cpu, self.threads, self.nest, self.choices), planned.work
+        f.chosen += planned.choices
         if isinstance(step, Chain):
             ChainWriter(f, step).write()
             stages = [stage for stage in step.stages if stage.group.nodes]

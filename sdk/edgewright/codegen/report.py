@@ -30,6 +30,7 @@ def _step(program: Program, call: Call, live_bytes: int) -> Step:
         bytes=sum(value.nbytes for value in call.frame.tensors),
         arena_bytes=live_bytes,
         taps=tuple(tap for value in call.results if (tap := _tap(program, value))),
+        choices=tuple(call.frame.chosen),
     )
 
 

@@ -9,6 +9,7 @@ from edgewright.codegen.program import Call, Program, storage
 from edgewright.codegen.report import steps_of
 from edgewright.ir.graph import Graph, Value
 from edgewright.ir.limits import MAX_TENSOR_BYTES, LimitError
+from edgewright.kernels.choices import Choices
 from edgewright.simd import INSTRUCTION_SETS
 from edgewright.simd.index import c_type
 from edgewright.targets.cpu import Cpu
@@ -77,9 +78,11 @@ int {name}_step(int step, {arguments}) {{
 """
 
 
-def generate(graph: Graph, cpu: Cpu, threads: int = 1, name: str = "model") -> Library:
+def generate(
+    graph: Graph, cpu: Cpu, threads: int = 1, name: str = "model", choices: Choices | None = None
+) -> Library:
     """C for a simplified graph. `name` is a C identifier."""
-    unit, isa = _Unit(cpu, threads), INSTRUCTION_SETS[cpu.isa]
+    unit, isa = _Unit(cpu, threads, choices or Choices()), INSTRUCTION_SETS[cpu.isa]
     program, table = unit.add(graph)
     if program.arena_bytes > MAX_TENSOR_BYTES:
         raise LimitError(
@@ -112,8 +115,8 @@ def generate(graph: Graph, cpu: Cpu, threads: int = 1, name: str = "model") -> L
 class _Unit:
     """The definitions of one C file, each after those that it uses."""
 
-    def __init__(self, cpu: Cpu, threads: int) -> None:
-        self.cpu, self.threads = cpu, threads
+    def __init__(self, cpu: Cpu, threads: int, choices: Choices) -> None:
+        self.cpu, self.threads, self.choices = cpu, threads, choices
         self.weights = Weights()
         self.definitions: list[str] = []
         self._kernels: dict[str, str] = {}  # text -> name
@@ -123,7 +126,7 @@ class _Unit:
 
     def add(self, graph: Graph) -> tuple[Program, str]:
         """Gives the name of the graph's table of steps."""
-        program = Program(graph, self.cpu, self.threads, self._nest)
+        program = Program(graph, self.cpu, self.threads, self._nest, self.choices)
         rows = [f"{{{self._step(program, call)}, {call.frame.parts}}}" for call in program.calls]
         table = self._name("steps")
         listed = textwrap.indent(textwrap.fill(", ".join(rows) or "{NULL, 0}", 100), "    ")

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
@@ -39,10 +38,9 @@ class Channelwise(Stage):
         self.source_width = node.inputs[0].shape[2]
         self.weight_bytes = self.filter.weights.nbytes if self.filter else 0
         vectors = -(-self.channels // self.isa.lanes)
-        self.row_cycles, _, tile_vectors = self._tile(-(-vectors // ways))
-        self.granule = tile_vectors * self.isa.lanes
+        self.row_cycles, *self.tile = self._tile(-(-vectors // ways))
 
-    def _tile(self, vectors: int, within: int = 0) -> tuple[float, int, int]:
+    def _tile(self, vectors: int) -> tuple[float, int, int]:
         """The cycles of a row of so many `vectors`, and the best tile's pixels and vectors."""
         (rows, taps), stride = self.window.taps, self.window.strides[1]
         whole = 4 // self.group.output.dtype.itemsize
@@ -62,12 +60,13 @@ class Channelwise(Stage):
 
         room = self.isa.registers - 2 - min(taps, 7)
         shapes = itertools.product(range(1, min(self.width, 14) + 1), range(1, min(vectors, 4) + 1))
-        return min((total(p, v), p, v) for p, v in shapes if p * v <= room and within % v == 0)
+        return min((total(p, v), p, v) for p, v in shapes if p * v <= room)
 
-    @cached_property
-    def cycles(self) -> float:
-        epilogue = self.group.output.size / self.isa.lanes * (1 + len(self.group.tail)) / 3
-        return self.row_cycles * self.ways * math.prod(self.shape[:-2]) + epilogue
+    def granule(self, band: int) -> int:
+        return self.tile[1] * self.isa.lanes
+
+    def cycles(self, band: int) -> float:
+        return self.row_cycles * self.ways * self.images * self.height + self.epilogue_cycles
 
     def prepare(self, f: Frame, band: int) -> None:
         if self.filter:
@@ -95,10 +94,7 @@ class Channelwise(Stage):
     def emit(self, f: Frame, source: Rows | None, targets: Targets, rows: Span, channels: Span) -> None:
         assert source
         length = channels[1] - channels[0]
-        if isinstance(length, Sum):
-            _, pixels, vectors = self._tile(-(-self.channels // f.lanes), self.granule // f.lanes)
-        else:
-            _, pixels, vectors = self._tile(-(-length // f.lanes))
+        pixels, vectors = self.tile if isinstance(length, Sum) else self._tile(-(-length // f.lanes))[1:]
         for y in f.loop(*rows):
             row_of, taps = source.under(f, self.window, y)
             out = targets(y)

@@ -1,16 +1,14 @@
 """Convolution and matrix products with constant weights, in float or integers."""
 
-from functools import cached_property
-
 import numpy as np
 
 from edgewright.ir.graph import Array, DType, Shape
 from edgewright.kernels.epilogue import Group
-from edgewright.kernels.frame import Frame
+from edgewright.kernels.frame import Frame, aligned
 from edgewright.kernels.operators import Filter
 from edgewright.kernels.panels import Panels, padded
 from edgewright.kernels.stage import POINT, Needs, Rows, Stage, Targets
-from edgewright.kernels.tile import accumulate, choose_tile, tiles
+from edgewright.kernels.tile import Prefetcher, accumulate, choose_tile, tiles
 from edgewright.simd.builder import Vec
 from edgewright.simd.code import Span
 from edgewright.simd.index import Index
@@ -52,7 +50,6 @@ class Dense(Stage):
         self.row_cycles, self.tile_rows, self.tile_vectors = choose_tile(
             self.multiplier, registers, self.width, vectors, self.steps, ways, whole
         )
-        self.granule = self.tile_vectors * self.isa.lanes if self.filter.groups == 1 else self.channels
 
     def _runs(self) -> Array:
         """The weights as [groups, columns, filter rows, runs, length]."""
@@ -66,29 +63,52 @@ class Dense(Stage):
             return weights.reshape(*weights.shape[:3], 1, -1)
         return weights
 
-    @cached_property
-    def cycles(self) -> float:
-        epilogue = self.group.output.size / self.isa.lanes * (1 + len(self.group.tail)) / 3
-        rows = self.group.output.size // (self.width * self.channels)
-        return self.row_cycles * self.ways * self.filter.groups * rows + epilogue
+    def granule(self, band: int) -> int:
+        return self.tile_vectors * self.isa.lanes if self.groups == 1 else self.channels
+
+    def cycles(self, band: int) -> float:
+        return self.row_cycles * self.ways * self.groups * self.images * self.height + self.epilogue_cycles
 
     def prepare(self, f: Frame, band: int) -> None:
         filter, (groups, columns, *_, length) = self.filter, self.runs.shape
         scales = None if filter.scales is None else filter.scales.reshape(groups, columns, -1)
         weights = self.runs.reshape(groups, columns, -1, length)
         self.panels = Panels(f, self.multiplier, weights, self.tile_vectors * f.lanes, scales, filter.bits)
+        self.panel_tiles = band * -(-self.width // self.tile_rows)
+        self.ahead: Prefetcher | None = None
         bias = filter.bias
         if filter.zero:
             bias = (bias - filter.zero * filter.weights.sum((1, 2, 3), np.int64)).astype(np.int32)
         self.bias = f.pack(padded(bias.reshape(groups, columns), 1, f.lanes))
 
+    def begin_slab(self, f: Frame, column: Index, count: int, group: Index = 0) -> None:
+        if self.panel_tiles > 1:
+            start, size = self.panels.start(group, column), self.panels.weights.dtype.itemsize
+            step_bytes = aligned(count, f.lanes) * self.multiplier.depth * size // self.panels.unit
+            self.ahead = Prefetcher.of(f, start, self.weight_bytes, step_bytes, self.steps, self.panel_tiles)
+
     def emit(self, f: Frame, source: Rows | None, targets: Targets, rows: Span, channels: Span) -> None:
+        for group in f.loop(0, self.groups):
+            for column, count in f.chunks(
+                self.columns, self.tile_vectors * f.lanes, channels if self.in_slabs else None
+            ):
+                self.begin_slab(f, column, count, group)
+                self.emit_slab(f, source, targets, rows, column, count, group)
+
+    def emit_slab(
+        self,
+        f: Frame,
+        source: Rows | None,
+        targets: Targets,
+        rows: Span,
+        column: Index,
+        count: int,
+        group: Index = 0,
+    ) -> None:
+        """One panel of the weights, since `begin_slab`."""
         assert source
-        within = channels if self.filter.groups == 1 else None
-        for group in f.loop(0, self.filter.groups):
-            for column, count in f.chunks(self.columns, self.tile_vectors * f.lanes, within):
-                for y in f.loop(*rows):
-                    self._row(f, source, targets, y, group, column, count)
+        for y in f.loop(*rows):
+            self._row(f, source, targets, y, group, column, count)
 
     def _row(
         self, f: Frame, source: Rows, targets: Targets, y: Index, group: Index, column: Index, count: int
@@ -119,7 +139,9 @@ class Dense(Stage):
                     start = f.hold(corner + run * apart)
                     left = [start + pixel * window.strides[1] * across for pixel in range(pixels)]
                     right = panels.reader(group, column, count, (tap * runs + run) * panels.run_steps, run)
-                    accumulate(f, self.multiplier, sums, left, right, length, source.slack, panels.unit)
+                    accumulate(
+                        f, self.multiplier, sums, left, right, length, source.slack, panels.unit, self.ahead
+                    )
             for pixel, results in enumerate(sums):
                 if scaled_last:
                     scales = [f.load(panels.scale(group, column, count, 0, i)) for i in vectors]

@@ -1,7 +1,6 @@
 """Groups without an anchor: elementwise arithmetic over strided views."""
 
 import math
-from functools import cached_property
 
 from edgewright.kernels.epilogue import Group, Output
 from edgewright.kernels.frame import Frame
@@ -27,9 +26,8 @@ class Elementwise(Stage):
 
     name = "elementwise"
 
-    @cached_property
-    def cycles(self) -> float:
-        return self.group.output.size / self.isa.lanes * (1 + len(self.group.tail) / 2)
+    def cycles(self, band: int) -> float:
+        return self.group.output.size / self.isa.lanes + self.epilogue_cycles
 
     def emit(self, f: Frame, source: Rows | None, targets: Targets, rows: Span, channels: Span) -> None:
         for y in f.loop(*rows):

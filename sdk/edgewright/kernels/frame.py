@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from edgewright.ir.graph import Array, Graph, Shape, Value
+from edgewright.kernels.choices import Choices, T
 from edgewright.kernels.view import View
 from edgewright.simd import INSTRUCTION_SETS
 from edgewright.simd.builder import Builder
@@ -28,12 +29,21 @@ class Frame(Builder):
     The function runs once for each part, perhaps at the same time. Parts never wait for each other.
     """
 
-    def __init__(self, cpu: Cpu, threads: int, nest: Nest | None = None) -> None:
+    def __init__(
+        self, cpu: Cpu, threads: int, nest: Nest | None = None, choices: Choices | None = None
+    ) -> None:
         super().__init__(INSTRUCTION_SETS[cpu.isa])
-        self.cpu, self.threads, self._nest = cpu, threads, nest
+        self.cpu, self.threads, self._nest, self._choices = cpu, threads, nest, choices or Choices()
+        self.chosen: list[tuple[str, str]] = []
         self.parts = 1
         self.scratch_bytes = 0  # for each part
         self.tensors: dict[Value, Pointer] = {}
+
+    def choose(self, key: str, candidates: Sequence[T]) -> T:
+        """The first candidate, unless tuning found a faster one. `key` names the kernel and its shapes."""
+        picked = self._choices.pick(key, candidates)
+        self.chosen.append((key, str(picked)))
+        return picked
 
     def pointer(self, value: Value) -> Pointer:
         """The first element of an input, an output or a constant, which are all stored in C order."""

@@ -5,10 +5,10 @@ The same code then serves a whole layer, a thread's share of one, and a link in 
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from edgewright.ir.graph import Shape, Value
 from edgewright.ir.linear import Window
@@ -89,13 +89,14 @@ class Stage(ABC):
     in_slabs = False  # it can make any granule of channels by itself
     groups = 1
     weight_bytes = 0
-    row_step = 1  # it makes rows in multiples of this
+    row_step = 1  # it makes rows in multiples of this, and above 1 must end its chain
 
     def __init__(self, group: Group, shape: Shape, cpu: Cpu, ways: int = 1) -> None:
         self.group, self.shape, self.cpu, self.ways = group, shape, cpu, ways
         self.isa = INSTRUCTION_SETS[cpu.isa]
         self.height, self.width, self.channels = shape[-3:]
-        self.granule = self.isa.lanes  # ranges of channels start at multiples of this
+        self.images = math.prod(shape[:-3])
+        self.epilogue_cycles = group.output.size / self.isa.lanes * (1 + len(group.tail)) / 3
 
     @property
     def source(self) -> Value | None:
@@ -104,9 +105,15 @@ class Stage(ABC):
     def rows_read(self, rows: int) -> int:
         return (rows - 1) * self.window.strides[0] + self.window.spans[0]
 
-    @cached_property
+    def granule(self, band: int) -> int:
+        """Ranges of channels start at multiples of this, when it is called on at most `band` rows."""
+        return self.isa.lanes
+
+    def working_bytes(self, band: int) -> int:
+        return 0
+
     @abstractmethod
-    def cycles(self) -> float:
+    def cycles(self, band: int) -> float:
         """An estimate for the whole output on one core, with its data at hand."""
 
     def prepare(self, f: Frame, band: int) -> None:  # noqa: B027 (most stages keep nothing)

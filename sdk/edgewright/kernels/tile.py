@@ -2,7 +2,9 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 from edgewright.kernels.frame import Frame
 from edgewright.simd.builder import Vec
@@ -12,6 +14,35 @@ from edgewright.simd.isa import Multiplier
 LATENCY = 4  # cycles of a multiply-add; every core that we model starts two a cycle, and two loads
 TILE_CYCLES = 12  # to start and end a tile's loops
 Right = Callable[[Index, int], str | Vec]  # the weights of one step, for one vector of columns
+CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Prefetcher:
+    """Fetches the next block of weights, evenly, while the tiles work on this one.
+
+    Otherwise a block's first tile would wait for memory, and memory would idle during the others.
+    """
+
+    f: Frame
+    address: str
+    rate: float  # bytes a step
+
+    @staticmethod
+    def of(
+        f: Frame, block: Pointer, total: int, step_bytes: int, steps: int, tiles: int
+    ) -> "Prefetcher | None":
+        """A block has so many `steps`, and so many `tiles` read it. None if the weights are few, or well used."""
+        if total < f.cpu.l1_bytes or step_bytes < 4 * tiles:
+            return None
+        address = f.declare("uintptr_t", f"(uintptr_t){block} + {step_bytes * steps}", "ahead")
+        return Prefetcher(f, address, step_bytes / tiles)
+
+    def advance(self, steps: int) -> None:
+        size = math.ceil(self.rate * steps)
+        for offset in range(0, size, CACHE_LINE):
+            self.f.line(f"__builtin_prefetch((const void *)({self.address} + {offset}), 0, 2);")
+        self.f.line(f"{self.address} += {size};")
 
 
 def accumulate(
@@ -23,12 +54,12 @@ def accumulate(
     length: int,
     slack: bool = False,
     unit: int = 1,
-    every: Callable[[Index], None] | None = None,
+    ahead: Prefetcher | None = None,
 ) -> None:
     """Adds to sums[row][column] the products of `length` adjacent elements from left[row].
 
     A step takes `multiplier.depth` elements; weights past `length` must be zero. With `slack`, loads may run
-    past the last element. The steps of one iteration start at a multiple of `unit`, which `every` is told.
+    past the last element. The steps of one iteration start at a multiple of `unit`.
     """
     m = multiplier
     load = m.depth * m.steps
@@ -65,8 +96,8 @@ def accumulate(
         else max(-(-unit // m.steps), 4 if size < 8 else 2 if size < 16 else 1)
     )
     for start, count in f.chunks(length, loads * load):
-        if every:
-            every(start // m.depth)
+        if ahead:
+            ahead.advance(-(-count // m.depth))
         for offset in range(0, count, load):
             multiply(start + offset, min(load, count - offset))
 
@@ -99,12 +130,19 @@ def fits(multiplier: Multiplier, registers: int, rows: int, vectors: int) -> boo
 
 @functools.cache
 def choose_tile(
-    multiplier: Multiplier, registers: int, rows: int, vectors: int, steps: int, ways: int = 1, whole: int = 1
+    multiplier: Multiplier,
+    registers: int,
+    rows: int,
+    vectors: int,
+    steps: int,
+    ways: int = 1,
+    whole: int = 1,
+    even: bool = False,
 ) -> tuple[float, int, int]:
     """The cycles, rows and vectors of the best tile for `rows` x `vectors` sums of so many `steps`.
 
     `ways` threads divide the vectors, and the cycles are the slowest one's. Stores are cheapest in groups of
-    `whole` vectors.
+    `whole` vectors. If `even`, every tile has the same rows, and the last may hang over.
     """
 
     def cycles(height: int, width: int) -> float:
@@ -115,7 +153,7 @@ def choose_tile(
     def total(height: int, width: int) -> float:
         panels = -(-vectors // width)
         full, rest = divmod(min(vectors, -(-panels // ways) * width), width)
-        pieces = spread_evenly(rows, height)
+        pieces = [(-(-rows // height), height)] if even else spread_evenly(rows, height)
         time = sum(n * (full * cycles(size, width) + bool(rest) * cycles(size, rest)) for n, size in pieces)
         # Each kind of tile is more code to compile and to fetch.
         return time * (1 + 0.005 * len(pieces) * (1 + bool(vectors % width)))

@@ -7,6 +7,7 @@ from edgewright.simd import x86
 from edgewright.simd.code import Code
 from edgewright.simd.isa import InstructionSet
 
+ZIPS = "_mm256_unpacklo_ps({0}, {1}), _mm256_unpackhi_ps({0}, {1})"
 FIRST = "_mm256_cmpgt_epi32(_mm256_set1_epi32({n}), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))"
 
 
@@ -40,6 +41,8 @@ AVX2 = InstructionSet(
         "less": "_mm256_cmp_ps({0}, {1}, _CMP_LT_OQ)",
         "less_equal": "_mm256_cmp_ps({0}, {1}, _CMP_LE_OQ)",
         "equal": "_mm256_cmp_ps({0}, {1}, _CMP_EQ_OQ)",
+        "zip_low": f"_mm256_permute2f128_ps({ZIPS}, 0x20)",
+        "zip_high": f"_mm256_permute2f128_ps({ZIPS}, 0x31)",
         "where": "_mm256_blendv_ps({2}, {1}, {0})",
         **{f"total_{kind}": f"edge_total_{kind}({{0}})" for kind in TOTALS},
     },

@@ -18,6 +18,11 @@ def _narrow(code: Code, vectors: Sequence[str], zero: int, dtype: DType, count: 
     return f"_mm512_mask_storeu_epi8({{0}}, {(1 << size) - 1:#x}ull, {result});"
 
 
+def _zip(first: int) -> str:
+    order = ", ".join(str(first + lane // 2 + lane % 2 * 16) for lane in range(16))
+    return f"_mm512_permutex2var_ps({{0}}, _mm512_setr_epi32({order}), {{1}})"
+
+
 AVX512 = InstructionSet(
     name="avx512",
     lanes=16,
@@ -39,6 +44,8 @@ AVX512 = InstructionSet(
         "less_equal": "_mm512_cmp_ps_mask({0}, {1}, _CMP_LE_OQ)",
         "equal": "_mm512_cmp_ps_mask({0}, {1}, _CMP_EQ_OQ)",
         "where": "_mm512_mask_blend_ps({0}, {2}, {1})",
+        "zip_low": _zip(0),
+        "zip_high": _zip(8),
         "total_sum": "_mm512_reduce_add_ps({0})",
         "total_max": "_mm512_reduce_max_ps({0})",
         "total_min": "_mm512_reduce_min_ps({0})",

@@ -69,6 +69,8 @@ NEON = InstructionSet(
         "add_int": "vaddq_s32({0}, {1})",
         "shift_left": "vshlq_n_s32({0}, {1})",
         "shift_right": "vshrq_n_s32({0}, {1})",
+        "zip_low": "vzip1q_f32({0}, {1})",
+        "zip_high": "vzip2q_f32({0}, {1})",
         "total_sum": "vaddvq_f32({0})",
         "total_max": "vmaxvq_f32({0})",
         "total_min": "vminvq_f32({0})",
