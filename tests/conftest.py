@@ -1,0 +1,56 @@
+"""What every test shares: a build cache and a home for releases of their own, and the `edge` command."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Kept between runs, and apart from the user's. zig's own cache stays put when a test moves HOME.
+os.environ.setdefault("EDGE_CACHE", str(ROOT / ".edge_cache"))
+os.environ.setdefault("ZIG_GLOBAL_CACHE_DIR", str(Path.home() / ".cache/zig"))
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def user_environment(tmp_path):
+    """For a process of its own, whose releases on `local` and `emulator` stay inside the test's folder."""
+    (tmp_path / "home").mkdir(exist_ok=True)
+    return os.environ | {"HOME": str(tmp_path / "home")}
+
+
+@pytest.fixture
+def edge(tmp_path, user_environment):
+    """Runs the real command in the test's folder, and checks its exit status."""
+
+    def run(*arguments, status=0, **variables):
+        done = subprocess.run(
+            [sys.executable, "-m", "edgewright", *map(str, arguments)],
+            cwd=tmp_path,
+            env=user_environment | variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        assert done.returncode == status, done.stdout + done.stderr
+        return Finished(done.returncode, done.stdout, done.stderr)
+
+    return run
