@@ -15,10 +15,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from edgewright.api.building import build, export_c, export_library
     from edgewright.api.device import Device, connect
+    from edgewright.api.fleet import deploy_fleet
     from edgewright.api.inspecting import inspect
     from edgewright.api.measuring import profile, verify
     from edgewright.api.model import Model, load
     from edgewright.api.quantize import quantize
+    from edgewright.devices.connection import Limits
+    from edgewright.devices.prompts import Prompts
     from edgewright.errors import EdgeError, InputError, UnsupportedError
     from edgewright.formats.images import Images
     from edgewright.measure.profile import Profile
@@ -31,13 +34,16 @@ __all__ = [
     "EdgeError",
     "Images",
     "InputError",
+    "Limits",
     "Model",
     "Package",
     "Profile",
+    "Prompts",
     "Session",
     "UnsupportedError",
     "build",
     "connect",
+    "deploy_fleet",
     "export_c",
     "export_library",
     "inspect",
@@ -51,10 +57,13 @@ __all__ = [
 _HOMES = {
     "api.building": ("build", "export_c", "export_library"),
     "api.device": ("Device", "connect"),
+    "api.fleet": ("deploy_fleet",),
     "api.inspecting": ("inspect",),
     "api.measuring": ("profile", "verify"),
     "api.model": ("Model", "load"),
     "api.quantize": ("quantize",),
+    "devices.connection": ("Limits",),
+    "devices.prompts": ("Prompts",),
     "errors": ("EdgeError", "InputError", "UnsupportedError"),
     "formats.images": ("Images",),
     "measure.profile": ("Profile",),

@@ -13,11 +13,11 @@ from pathlib import Path
 
 import numpy as np
 
-# None of the peers may report home.
+import peers
+
+# None of the peers may report home. They are imported later, where they are used.
 os.environ.update(ORT_DISABLE_TELEMETRY="1", NNCF_CI="1", CI="true")
 sys.modules["openvino_telemetry"] = None
-
-import peers
 
 
 class Worker:

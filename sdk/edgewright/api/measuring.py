@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -46,7 +45,7 @@ def verify(
     Without a model, the package's stored outputs stand in for it. `require()` on the result raises if the
     outputs differ, and names the first layer that diverges.
     """
-    with _scratch(device, package, progress or silent) as session:
+    with device.open(package, progress=progress) as session:
         return _verify(session, model, data, progress or silent)
 
 
@@ -67,7 +66,7 @@ def profile(
     progress = progress or silent
     feed = _feeds(package, data, 1)[0]
     peak = None if device.emulated else _peak(device, package, progress)
-    with _scratch(device, package, progress) as session:
+    with device.open(package, progress=progress) as session:
         result = profiling.profile(session, feed, seconds=seconds, peak=peak, progress=progress)
         (outputs,) = run_all(session, [feed])
         verification = _verify(session, model, data, progress)
@@ -79,13 +78,6 @@ def profile(
         result = replace(result, references=list(_references(result, model, feed, outputs, seconds)))
     others = [_rival(result, device, rival, model, data, seconds, progress) for rival in rivals]
     return replace(result, runtimes=[_as_rival(result, result, result.error), *others] if others else [])
-
-
-@contextlib.contextmanager
-def _scratch(device: Device, package: Package, progress: Progress) -> Iterator[RemoteSession]:
-    progress(f"Loading on {device.name}", 0, 0)
-    with contextlib.closing(device.open(package)) as session:
-        yield session
 
 
 def _values(tensors: Sequence[Tensor]) -> dict[str, Value]:
@@ -137,7 +129,7 @@ def _peak(device: Device, package: Package, progress: Progress) -> Peak | None:
     probe = peak_package(
         find_board(manifest.board), manifest.threads, manifest.weights_bytes + manifest.arena_bytes
     )
-    with contextlib.closing(device.open(probe)) as session:
+    with device.open(probe) as session:
         return measure_peak(session)
 
 
@@ -162,7 +154,7 @@ def _rival(
 ) -> Rival:
     runtime = package.manifest.runtime
     try:
-        with _scratch(device, package, progress) as session:
+        with device.open(package, progress=progress) as session:
             progress(f"Timing {runtime}", 0, 0)
             theirs = profiling.profile(session, _feeds(package, data, 1)[0], seconds=seconds, details=False)
             return _as_rival(ours, theirs, _verify(session, model, data, silent).error)

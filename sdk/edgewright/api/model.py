@@ -82,18 +82,23 @@ class Model:
             return evaluate(fold_pixels(Graph(taken, taken), self.pixels), inputs)
         return as_source_takes(self.source.graph, self.graph, inputs)
 
-    def save(self, path: StrPath, *, runtime: str | None = None) -> None:
-        """Writes .onnx, .circle or .tflite, by the ending. `runtime` is what will run a .circle file."""
+    def save(self, path: StrPath, *, runtime: str | None = None) -> tuple[str, ...]:
+        """Writes .onnx, .circle or .tflite, by the ending, and returns notes on what had to change.
+
+        A .circle file is held to what `runtime` can run, if that is luci or onert.
+        """
         ending = check_ending(path)
         if ending == ".onnx":
             from edgewright.formats.onnx.writer import write_onnx
 
             write_file(path, write_onnx(self.graph).SerializeToString())
-        else:
-            from edgewright.formats.circle import write_circle
-            from edgewright.targets.runtimes import BY_SUFFIX
+            return ()
+        from edgewright.formats.circle import write_with_notes
 
-            write_file(path, write_circle(self.graph, runtime or BY_SUFFIX[ending].name))
+        reader = runtime if ending == ".circle" and runtime in ("luci", "onert") else ending[1:]
+        written = write_with_notes(self.graph, reader)
+        write_file(path, written.content)
+        return tuple(written.notes)
 
 
 def check_ending(path: StrPath) -> str:

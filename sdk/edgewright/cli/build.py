@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     "--installer", is_flag=True, help="Write a shell file that installs, checks and activates itself."
 )
 @WEIGHTS
-@shared(*BUILDING)
+@shared(*BUILDING, "remote_dir", "after_activate")
 def build(settings: Settings, output: Path | None, installer: bool, weights: "Weights") -> None:
     """Build MODEL for a board: a package, an installer, or a C library with its header."""
     settings.check()
@@ -38,7 +38,9 @@ def build(settings: Settings, output: Path | None, installer: bool, weights: "We
     if installer:
         from edgewright.api.fleet import write_installer
 
-        write_installer(package, output)
+        write_installer(
+            package, output, remote_dir=settings.remote_dir, after_activate=settings.after_activate
+        )
     else:
         package.save(output)
     manifest = package.manifest

@@ -27,16 +27,15 @@ def convert(settings: Settings, output: Path, to: str | None, weights: "Weights"
 
     settings.check()
     settings.refuse_overwriting(output)
-    circle = not to and check_ending(output) == ".circle"
+    if not to:
+        check_ending(output)
     with settings.progress.shown() as progress:
         model = settings.recipe.model
         progress("Writing", 0, 0)
+        files, notes = [output], model.graph.notes
         if to:
             board, verify = settings.board or "host", not settings.no_verify
             files = export_c(model, output, board, settings.threads, weights=weights, verify=verify)
         else:
-            model.save(
-                output, runtime=settings.runtime if circle and settings.runtime in ("luci", "onert") else None
-            )
-            files = [output]
-    report_files(files, model.graph.notes, settings.json)
+            notes += model.save(output, runtime=settings.runtime)
+    report_files(files, notes, settings.json)

@@ -1,6 +1,5 @@
 """edge run"""
 
-import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +32,7 @@ def run(settings: Settings, given: Path, output: Path | None) -> None:
         inputs, count = read_inputs(package, given, settings.images)
         if count > 1:
             note(f"{given} holds {count} samples. Running the first.")
-        with contextlib.closing(device.open(package)) as session:
+        with settings.progress.shown() as progress, device.open(package, progress=progress) as session:
             outputs, ms = session.run(inputs), session.last_run_ms
         result: dict[str, Any] = {"device": device.name, "emulated": session.emulated, "latency_ms": ms}
     if output:

@@ -164,6 +164,7 @@ class Settings:
             ssh_config=self.ssh_config,
             remote_dir=self.remote_dir,
             accept_new_host_key=self.accept_new_host_key,
+            board=self.board,
         )
 
     @contextmanager

@@ -58,7 +58,7 @@ class Source:
         if runtime == "torch":
             run = self.torch
             assert run
-            return lambda feeds: run({**feeds, **self.fixed})
+            return self._as_graph(run)
         if runtime == "onnxruntime":
             session = open_session(self.onnx.SerializeToString(), threads, spin=True)
         else:
@@ -66,7 +66,15 @@ class Source:
 
             session = ReferenceEvaluator(self.onnx)
         names = [info.name for info in self.onnx.graph.output]
-        return lambda feeds: dict(zip(names, session.run(None, {**feeds, **self.fixed}), strict=True))
+        return self._as_graph(lambda feeds: dict(zip(names, session.run(None, feeds), strict=True)))
+
+    def _as_graph(self, run: Run) -> Run:
+        """The graph has no fixed inputs, and pads the outputs whose size depends on the data."""
+        if not self.fixed and not self.graph.counts:
+            return run
+        from edgewright.formats.onnx.counted import padded
+
+        return lambda feeds: padded(self.graph, run({**feeds, **self.fixed}))
 
     def _litert(self, threads: int) -> Run:
         from ai_edge_litert.interpreter import Interpreter
