@@ -1,4 +1,4 @@
-"""Numbers as people read them."""
+"""Numbers and names as people read them."""
 
 
 def size(count: float) -> str:
@@ -13,6 +13,11 @@ def amount(count: float) -> str:
         if count >= step:
             return f"{count / step:.1f} {unit}"
     return f"{count:.0f}"
+
+
+def brief(name: str, most: int = 44) -> str:
+    """Some exporters join a dozen names into one. Either end may be what tells two apart."""
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[-((most - 1) // 2) :]}"
 
 
 def duration(ms: float) -> str:

@@ -8,7 +8,7 @@ import click
 from edgewright.cli.options import READING, shared
 from edgewright.cli.output import note, print_json, print_table
 from edgewright.cli.settings import Settings
-from edgewright.units import amount, size
+from edgewright.units import amount, brief, size
 
 _HEAVIEST = 10
 
@@ -74,4 +74,10 @@ def _shape(shape: list[int]) -> str:
 def _row(layer: dict[str, Any]) -> list[object]:
     shape = _shape(layer["shape"]) if "shape" in layer else None
     weights = size(layer["weights_bytes"]) if layer.get("weights_bytes") else None
-    return [layer["name"], layer["op"], amount(layer["macs"]) if layer["macs"] else None, shape, weights]
+    return [
+        brief(layer["name"]),
+        layer["op"],
+        amount(layer["macs"]) if layer["macs"] else None,
+        shape,
+        weights,
+    ]

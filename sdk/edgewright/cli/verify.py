@@ -5,6 +5,7 @@ import click
 from edgewright.cli.options import BUILDING, CONNECTING, shared
 from edgewright.cli.output import note, print_json, print_table, say
 from edgewright.cli.settings import Settings
+from edgewright.units import brief
 
 _AROUND = 3
 
@@ -34,7 +35,13 @@ def verify(settings: Settings, all_layers: bool) -> None:
             layers = layers[max(index - _AROUND, 0) : index + _AROUND] if first else ()
         if layers:
             rows = [
-                (one.name, one.tensor, error_text(one.error), f"{one.snr_db:.0f} dB", "<" * (one is first))
+                (
+                    brief(one.name),
+                    brief(one.tensor),
+                    error_text(one.error),
+                    f"{one.snr_db:.0f} dB",
+                    "<" * (one is first),
+                )
                 for one in layers
             ]
             print_table("", ["Layer", "Tensor", ">Error", ">SNR", ""], rows)

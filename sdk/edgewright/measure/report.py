@@ -82,17 +82,26 @@ def _table(columns: Sequence[str], rows: Sequence[Sequence[str]], bars: Sequence
     kinds = [' class="number"' if column.startswith(">") else "" for column in columns]
 
     def cells(tag: str, texts: Sequence[str]) -> str:
-        return "".join(f"<{tag}{kind}>{escape(text)}</{tag}>" for kind, text in zip(kinds, texts, strict=True))
+        return "".join(
+            f"<{tag}{kind}>{escape(text)}</{tag}>" for kind, text in zip(kinds, texts, strict=True)
+        )
 
     longest = max(bars, default=0) or 1
     ends = [f'<td class="bar"><div style="width:{bar / longest:.1%}"></div></td>' for bar in bars]
     head = f"<tr>{cells('th', [column.lstrip('>') for column in columns])}</tr>" if any(columns) else ""
-    body = (f"<tr>{cells('td', row)}{end}</tr>\n" for row, end in zip(rows, ends or itertools.repeat(""), strict=False))
+    body = (
+        f"<tr>{cells('td', row)}{end}</tr>\n"
+        for row, end in zip(rows, ends or itertools.repeat(""), strict=False)
+    )
     return f"<table>{head}{''.join(body)}</table>"
 
 
 def _layers(profile: Profile) -> str:
-    return _table(*tables.layers(profile.layers), [layer.ms for layer in profile.layers]) if profile.layers else ""
+    return (
+        _table(*tables.layers(profile.layers, 120), [layer.ms for layer in profile.layers])
+        if profile.layers
+        else ""
+    )
 
 
 def _runtimes(profile: Profile) -> str:
@@ -163,7 +172,9 @@ def _arena(profile: Profile) -> str:
     if not whole or not any(layer.arena_bytes for layer in profile.layers):
         return ""
     ends = list(itertools.accumulate(layer.ms for layer in profile.layers))
-    chart = Chart(Axis("time into the inference", 0, ends[-1], duration), Axis("in use", 0, whole * 1.1, size))
+    chart = Chart(
+        Axis("time into the inference", 0, ends[-1], duration), Axis("in use", 0, whole * 1.1, size)
+    )
     for layer, end in zip(profile.layers, ends, strict=True):
         used = layer.arena_bytes or 0
         chart.bar(end - layer.ms, end, used, f"{layer.name}: {size(used)}", _colour(layer.precision))

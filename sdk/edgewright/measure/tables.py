@@ -7,7 +7,7 @@ from typing import Any
 
 from edgewright.measure.layers import Layer
 from edgewright.measure.profile import Profile, Rival
-from edgewright.units import amount, duration, size
+from edgewright.units import amount, brief, duration, size
 
 # Column names, where ">" asks for alignment to the right; and rows.
 Table = tuple[list[str], list[list[str]]]
@@ -68,9 +68,9 @@ def warnings(profile: Profile) -> list[str]:
     return found
 
 
-def layers(shown: Sequence[Layer]) -> Table:
+def layers(shown: Sequence[Layer], longest_name: int = 44) -> Table:
     def name(layer: Layer) -> str:
-        return layer.name + f" +{len(layer.sources) - 1}" * (len(layer.sources) > 1)
+        return brief(layer.name, longest_name) + f" +{len(layer.sources) - 1}" * (len(layer.sources) > 1)
 
     def roof(layer: Layer) -> str:
         return " ".join(filter(None, [_or_blank("{:.0%}".format, layer.roofline), layer.bound]))
