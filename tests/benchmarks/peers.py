@@ -143,7 +143,10 @@ class LiteRt(Peer):
         tool = quantizer.Quantizer(source, getattr(recipe, recipe_name)())
         ranges = None
         if tool.need_calibration:
-            ((key, signature),) = Interpreter(source).get_signature_list().items()
+            signatures = Interpreter(source).get_signature_list()
+            if not signatures:  # an old file, which it cannot calibrate
+                return
+            ((key, signature),) = signatures.items()
             samples = case.samples()
             if set(signature["inputs"]) != set(samples[0]):
                 samples = [dict(zip(signature["inputs"], s.values(), strict=True)) for s in samples]

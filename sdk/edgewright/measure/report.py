@@ -58,7 +58,8 @@ def render(profile: Profile) -> str:
         _section(
             "Error by layer" if profile.precision == "fp32" else "Quantization error by layer",
             _noise(profile),
-            "Each layer's result beside the source model's, on one input. Higher is better.",
+            "Each layer's result beside the source model's, on one input. Higher is better. A gap is a "
+            "result that the source model has no tensor for.",
         ),
         _section("Layers", _layers(profile), "Timed in runs of their own, apart from the latency.", "wide"),
     ]
