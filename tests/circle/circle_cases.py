@@ -13,6 +13,8 @@ from edgewright.ir.linear import Window, average_pool, conv, matmul, pool
 from edgewright.ir.movement import concat, expand, gather, pad, reshape, sliced, transpose
 from edgewright.ir.norms import instance_norm, layer_norm, rms_norm
 from edgewright.ir.operator import apply, as_list
+from edgewright.ir.control import branch, loop
+from edgewright.ir.ordering import accumulate, scatter, top
 from edgewright.ir.recurrent import gru, lstm
 from edgewright.ir.reductions import mean, reduce, softmax
 from edgewright.ir.resize import Sampling, resize
@@ -133,6 +135,19 @@ def both_ends(m):
     return [y, x, y, constant(m.feed["input 0"], quant=x.quant)]
 
 
+def branching(m):
+    x, at = m.x(3), indices(m, 1_000_000_000)  # only the branch that is not taken reads with it
+    return branch(m.given(np.array(True)), lambda: [e.exp(x)], lambda: [e.mul(x, gather(x, at, 0))])
+
+
+def looping(m):
+    def step(index, total):
+        total = e.add(total, e.cast(index, np.float32))
+        return [e.less(reshape(reduce(total, "max", [0]), []), 8), total, e.neg(total)]
+
+    return loop(step, [m.x(3)], 9)
+
+
 FLOAT = ("float32",)
 QUANTIZED = ("qint8", "quint8", "qint16")
 REAL = FLOAT + QUANTIZED
@@ -247,6 +262,14 @@ CASES = {
     "rotary": (lambda m: [rotary(m.x(1, 2, 3, 8), m.w(3, 4), m.w(3, 4), pairs) for pairs in (False, True)], FLOAT),
     "lstm": (lambda m: lstm(m.x(4, 2, 12), m.w(3, 12), m.x(2, 3), m.x(2, 3), reverse=True), FLOAT),
     "gru": (lambda m: [gru(m.x(4, 2, 9), m.w(3, 9), m.w(9), m.x(2, 3), after) for after in (False, True)], FLOAT),
+    "inverse functions": (lambda m: [op(m.x(60, low=-1, high=1)) for op in (e.asin, e.acos, e.atanh, e.tan, e.log1p)], FLOAT),
+    "hyperbolic functions": (lambda m: [e.acosh(m.x(40, low=1)), *(op(m.x(60)) for op in (e.atan, e.sinh, e.cosh, e.asinh, e.expm1))], FLOAT),
+    "arg max": (lambda m: [top(m.x(*shape), 1, most) for shape in ((9,), (2, 3, 9)) for most in (False, True)], NUMBERS),
+    "sorting": (lambda m: [top(e.floor(m.x(2, 12)), count, most) for count in (3, 12) for most in (False, True)], FLOAT),
+    "running totals": (lambda m: [accumulate(m.x(2, 7, 3), how, 1) for how in ("sum", "prod")], NUMBERS),
+    "scatter": (lambda m: [scatter(m.x(5, 2), at, m.x(3, 2), how) for how in ("set", "sum") for at in (indices(m, 3, -2, 0), constant([4, 0, 2]))], FLOAT),
+    "branch": (branching, FLOAT),
+    "loop": (looping, FLOAT),
     "outputs that no operator writes": (both_ends, ("float32", "qint8")),
 }
 # fmt: on

@@ -59,6 +59,7 @@ def run_onert(content, inputs, like):
         for index, buffer in enumerate(_buffers(arrays)):
             info = _TensorInfo()
             call(f"{role}_tensorinfo", index, ctypes.byref(info))
+            assert tuple(info.dims[: info.rank]) == arrays[index].shape, "onert infers another shape"
             call(f"set_{role}", index, info.dtype, *buffer)
     call("run")
     call("close_session")

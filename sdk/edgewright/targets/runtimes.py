@@ -45,6 +45,7 @@ class Runtime:
     operators: Mapping[str, frozenset[str]] = field(default_factory=dict)  # type -> circle operators
     per_channel_dense: bool = False  # FULLY_CONNECTED reads a scale for each output
     per_channel_uint8: bool = False  # so do convolutions in uint8
+    dense_keeps_axes: bool = False  # FULLY_CONNECTED on more than rows; onert then infers wrong shapes
     grouped_conv: bool = False
     int16_weights: bool = False  # an int16 convolution takes int16 weights, not int8
 
@@ -54,7 +55,7 @@ class Runtime:
 
 def _table(**kinds: str) -> dict[str, frozenset[str]]:
     """Everything reshapes. A comparison is listed under its inputs' type, and CAST under both its types."""
-    return {kind: frozenset([*names.split(), "RESHAPE"]) for kind, names in kinds.items()}
+    return {kind: frozenset([*names.split(), "RESHAPE", "SQUEEZE"]) for kind, names in kinds.items()}
 
 
 _COMPARE = "EQUAL LESS LESS_EQUAL "
@@ -66,8 +67,8 @@ _FLOAT = _COMPARE + (
 )
 _WHOLE = _COMPARE + "ADD CAST CONCATENATION MUL STRIDED_SLICE SUB "
 _LOGIC = "CAST LOGICAL_AND LOGICAL_NOT LOGICAL_OR "
-_EIGHT_BITS = "AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEQUANTIZE PAD QUANTIZE SOFTMAX "
-_MOST_EIGHT_BITS = _EIGHT_BITS + "ADD FULLY_CONNECTED LOGISTIC MAX_POOL_2D PADV2 SLICE SUB TANH TRANSPOSE "
+_EIGHT_BITS = "AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEQUANTIZE PAD SOFTMAX "
+_MOST_EIGHT_BITS = _EIGHT_BITS + "ADD FULLY_CONNECTED LOGISTIC MAX_POOL_2D PADV2 QUANTIZE SLICE SUB TANH TRANSPOSE "
 _LITERT_WHOLE = (
     _WHOLE + "BROADCAST_TO GATHER MAXIMUM MINIMUM NEG PAD PADV2 REDUCE_MAX SELECT_V2 SUM TRANSPOSE "
 )
@@ -80,6 +81,7 @@ LUCI = Runtime(
     "circle",
     per_channel_uint8=True,
     int16_weights=True,
+    dense_keeps_axes=True,
     operators=_table(
         float32=_FLOAT + "HARD_SWISH INSTANCE_NORM PRELU RESIZE_NEAREST_NEIGHBOR RMS_NORM TRANSPOSE_CONV",
         int32=_WHOLE + "DIV GATHER SELECT_V2",
@@ -89,7 +91,8 @@ LUCI = Runtime(
         uint8="CAST",
         bool=_LOGIC + "STRIDED_SLICE",
         quint8=_MOST_EIGHT_BITS + "RELU RELU6 RESIZE_NEAREST_NEIGHBOR STRIDED_SLICE",
-        qint8=_EIGHT_BITS + "FULLY_CONNECTED SLICE",
+        # Its int8 layers never write -128, which is where a ReLU's zero lies. Its uint8 ones are right.
+        qint8="CONCATENATION DEQUANTIZE PAD QUANTIZE SLICE",
         qint16="ADD AVERAGE_POOL_2D CONV_2D DEPTHWISE_CONV_2D DEQUANTIZE MAX_POOL_2D MUL QUANTIZE RELU",
     ),
 )
@@ -104,7 +107,7 @@ ONERT = Runtime(
         uint8="CAST",
         bool=_LOGIC,
         quint8=_MOST_EIGHT_BITS + "GATHER MUL",
-        qint8=_EIGHT_BITS + "ADD MUL SUB",
+        qint8=_EIGHT_BITS + "ADD MUL SUB",  # its QUANTIZE from floats writes uint8, whatever it is asked for
     ),
 )
 LITERT = Runtime(
@@ -112,6 +115,7 @@ LITERT = Runtime(
     "tflite",
     per_channel_dense=True,
     grouped_conv=True,
+    dense_keeps_axes=True,
     operators=_table(
         float32=_FLOAT + "CEIL HARD_SWISH PRELU RESIZE_NEAREST_NEIGHBOR TRANSPOSE_CONV",
         int32=_LITERT_WHOLE + "DIV",

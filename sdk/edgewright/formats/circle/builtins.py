@@ -28,6 +28,7 @@ class Builtin:
     options: str = ""  # the table's name, without "Options"
     fields: dict[str, Any] = field(default_factory=dict)
     typed: Sequence[Value] = ()  # the tensors that choose the kernel, if not just the node's first input
+    drops_axis: bool = False  # its result lacks the node's last axis, which has one element
 
 
 Choose = Callable[[Node, Runtime], Builtin | None]
@@ -52,6 +53,10 @@ def builtin_for(node: Node, runtime: Runtime) -> Builtin | None:
         if found and all(runtime.has(found.name, kind(x)) for x in found.typed or node.inputs[:1]):
             return found
     return None
+
+
+def has_builtin(op: str) -> bool:
+    return op in _CHOICES
 
 
 def _on_floats(*ops: str, integers: Callable[[Node], bool] = lambda _: False) -> Callable[[Choose], Choose]:
@@ -154,13 +159,15 @@ def _cast(node: Node, _: Runtime) -> Builtin:
 
 
 @_on_floats("convert", integers=lambda _: True)
-def _convert(node: Node, _: Runtime) -> Builtin | None:
+def _convert(node: Node, runtime: Runtime) -> Builtin | None:
     x, y = node.inputs[0], node.output
     kinds = {kind(x), kind(y)}
     if x.data is not None or ("float32" not in kinds and kinds != {"qint8", "quint8"}):
         return None
-    if x.quant and y.quant and x.quant.scale != y.quant.scale:
-        return None
+    if x.quant and y.quant:
+        both = all(runtime.has("DEQUANTIZE", each) for each in kinds)
+        exact = both and x.quant.scale == y.quant.scale
+        return Builtin("QUANTIZE", [x], typed=[x if x.dtype == np.uint8 else y]) if exact else None
     return Builtin("QUANTIZE" if y.quant else "DEQUANTIZE", [x], typed=[end for end in (x, y) if end.quant])
 
 
@@ -179,6 +186,14 @@ def _reduce(node: Node, _: Runtime) -> Builtin | None:
         return None
     axes = [axis % node.output.rank for axis in node.attrs["axes"]]
     return Builtin(name, [node.inputs[0], _numbers(axes)], "Reducer", {"keepDims": True})
+
+
+@_on_floats("top")
+def _arg_max(node: Node, _: Runtime) -> Builtin | None:
+    x = node.inputs[0]
+    if node.attrs["count"] > 1 or not node.attrs["largest"] or x.rank != 2:
+        return None
+    return Builtin("ARG_MAX", [x, _numbers([1])], "ArgMax", {"outputType": TYPE_CODES["INT64"]}, drops_axis=True)
 
 
 @_on_floats("rms_norm")
@@ -200,8 +215,9 @@ def _reshape(node: Node, _: Runtime) -> Builtin:
 
 
 def reshaping(x: Value, shape: Shape) -> Builtin:
-    # A scalar's shape would be an empty constant, which reads as no constant at all.
-    return Builtin("RESHAPE", [x, _numbers(shape)] if shape else [x], "Reshape", {"newShape": list(shape)})
+    if not shape:  # which would be an empty constant, and that reads as no constant at all
+        return Builtin("SQUEEZE", [x], "Squeeze", {"squeezeDims": list(range(x.rank))})
+    return Builtin("RESHAPE", [x, _numbers(shape)], "Reshape", {"newShape": list(shape)})
 
 
 @_on_floats("transpose", integers=_moves)
@@ -340,6 +356,8 @@ def _matmul(node: Node, runtime: Runtime) -> Builtin | None:
     if w.data is None or w.rank > 2 or any(value.data is None for value in bias):
         plain = not node.quantized and not bias and x.data is None and x.rank == w.rank
         return Builtin("BATCH_MATMUL", [x, w], "BatchMatMul") if plain else None
+    if x.rank > 2 and not runtime.dense_keeps_axes:
+        return None
     inputs = [x, w, *(bias or [constant(np.zeros(w.shape[1], np.float32))])]
     if node.quantized:
         if not (operands := integer_operands(node, runtime)):

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgewright.formats.circle import lower_math, lower_shapes, lower_windows  # noqa: F401 (they register)
-from edgewright.formats.circle.builtins import FUSING, builtin_for, kind
+from edgewright.formats.circle.builtins import FUSING, builtin_for, has_builtin, kind
 from edgewright.formats.circle.call import real, saturates_within
+from edgewright.formats.circle.lower_control import unroll
 from edgewright.formats.circle.lowering import ANY_ELEMENTWISE, FORMULAS, RESHAPINGS
 from edgewright.formats.circle.schema import ACTIVATIONS
 from edgewright.formats.circle.storage import (
@@ -47,8 +48,8 @@ def legalize(graph: Graph, runtime: Runtime) -> Legal:
     ]
     if lacking:
         return Legal(graph, lacking, [])
-    # Attention's transposes cancel against the model's own once it is spelled out.
-    graph = channels_last(decompose(graph, lambda node: node.op != "attention"))
+    # What no runtime has is spelled out first, so that its transposes can cancel against the model's.
+    graph = channels_last(unroll(_spelled_out(graph)))
     if not any(node.quantized for node in graph.nodes):
         return _Legalizer(runtime).run(graph)
     graph = widen_unstorable(round_in_layers(graph), runtime)
@@ -60,6 +61,10 @@ def legalize(graph: Graph, runtime: Runtime) -> Legal:
                 best, other, key=lambda legal: sum(macs(n) + n.outputs[0].size for n in legal.in_float)
             )
     return best
+
+
+def _spelled_out(graph: Graph) -> Graph:
+    return decompose(graph, lambda node: has_builtin(node.op))
 
 
 def fused_activation(clip: Node, graph: Graph, runtime: Runtime) -> int | None:
@@ -174,4 +179,6 @@ class _Legalizer:
         )
         if not all(value.size for value in node.inputs):
             what = f"{node.op} on an empty tensor"
+        if node.op == "loop":
+            what = "a loop that is too long to unroll"
         return f"{what}, in {node.sources[0]!r}" if node.sources else what

@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 
 from edgewright.formats.circle.builtins import kind
+from edgewright.formats.circle.lower_control import JOINS
 from edgewright.formats.circle.lowering import lowers
 from edgewright.ir import elementwise as e
 from edgewright.ir.graph import Node, Value, constant
@@ -35,6 +36,36 @@ def _erf(x: Value) -> Value:
     return e.where(e.less(size, 0.25), near, far)
 
 
+def _atan(x: Value) -> Value:
+    # Above one it is a right angle less that of the reciprocal. Halving the angle then shortens the series.
+    size = e.absolute(x)
+    small = e.minimum(size, e.div(1, size))
+    half = e.div(small, e.add(e.sqrt(e.add(e.mul(small, small), 1)), 1))
+    series = _polynomial(e.mul(half, half), *((-1) ** n * 2 / (2 * n + 1) for n in reversed(range(8))))
+    angle = e.mul(half, series)
+    return _with_sign(e.where(e.less(1, size), e.sub(math.pi / 2, angle), angle), x)
+
+
+def _cosine_of(sine: Value) -> Value:
+    return e.sqrt(e.mul(e.sub(1, sine), e.add(sine, 1)))
+
+
+def _log1p(x: Value) -> Value:
+    near = e.mul(_polynomial(x, 1 / 5, -1 / 4, 1 / 3, -1 / 2, 1), x)
+    return e.where(e.less(e.absolute(x), 0.05), near, e.log(e.add(x, 1)))
+
+
+def _expm1(x: Value) -> Value:
+    near = e.mul(_polynomial(x, 1 / 120, 1 / 24, 1 / 6, 1 / 2, 1), x)
+    return e.where(e.less(e.absolute(x), 0.1), near, e.sub(e.exp(x), 1))
+
+
+def _asinh(x: Value) -> Value:
+    size, square = e.absolute(x), e.mul(x, x)
+    usual = e.log1p(e.add(size, e.div(square, e.add(e.sqrt(e.add(square, 1)), 1))))
+    return _with_sign(e.where(e.less(size, 1e9), usual, e.add(e.log(size), math.log(2))), x)
+
+
 def _truncated(x: Value) -> Value:
     return _with_sign(e.floor(e.absolute(x)), x)
 
@@ -54,6 +85,17 @@ def _choose(condition: Value, a: Value, b: Value) -> Value:
 
 
 _ON_FLOATS: dict[str, Callable[..., Value]] = {
+    "acos": lambda x: e.mul(e.atan(e.sqrt(e.div(e.sub(1, x), e.add(x, 1)))), 2),
+    "acosh": lambda x: e.mul(e.asinh(e.sqrt(e.mul(e.sub(x, 1), 0.5))), 2),
+    "asin": lambda x: e.atan(e.div(x, _cosine_of(x))),
+    "asinh": _asinh,
+    "atan": _atan,
+    "atanh": lambda x: e.mul(e.sub(e.log1p(x), e.log1p(e.neg(x))), 0.5),
+    "cosh": lambda x: e.mul(e.add(e.exp(x), e.exp(e.neg(x))), 0.5),
+    "expm1": _expm1,
+    "log1p": _log1p,
+    "sinh": lambda x: e.mul(e.sub(e.expm1(x), e.expm1(e.neg(x))), 0.5),
+    "tan": lambda x: e.div(e.sin(x), e.cos(x)),
     "ceil": lambda x: e.neg(e.floor(e.neg(x))),
     "clip": _clip,
     "erf": _erf,
@@ -93,13 +135,12 @@ def _reduce(node: Node, _: Runtime) -> Value | None:
         return e.neg(apply("reduce", e.neg(x), kind="max", axes=node.attrs["axes"]))
     if kind(x) not in ("int32", "int64"):
         return None
-    join = {"sum": e.add, "prod": e.mul, "max": e.maximum, "min": e.minimum}[how]
     for axis in node.attrs["axes"]:
         while half := x.shape[axis] // 2:  # fold the axis in two, again and again
             first, second, odd = (
                 sliced(x, {axis: slice(n * half, None if n == 2 else (n + 1) * half)}) for n in range(3)
             )
-            x = concat([join(first, second), *([odd] if odd.size else [])], axis)
+            x = concat([JOINS[how](first, second), *([odd] if odd.size else [])], axis)
     return x
 
 

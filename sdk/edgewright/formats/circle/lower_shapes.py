@@ -10,7 +10,7 @@ from edgewright.formats.circle.builtins import MAX_RANK
 from edgewright.formats.circle.lowering import ANY_ELEMENTWISE, lowers
 from edgewright.ir.attention import swap_last
 from edgewright.ir.elementwise import add, cast, convert
-from edgewright.ir.graph import Node, Shape, Value, constant
+from edgewright.ir.graph import Node, Quant, Shape, Value, constant
 from edgewright.ir.linear import matmul
 from edgewright.ir.movement import concat, expand, gather, pad, reshape, transpose
 from edgewright.ir.operator import apply
@@ -56,6 +56,15 @@ def _requantize_apart(node: Node, _: Runtime) -> Value | None:
     ):
         return None
     return convert(apply(node.op, *node.inputs, quant=x.quant, **node.attrs), y.quant)
+
+
+@lowers("convert", quantized=True)
+def _by_way_of_uint8(node: Node, runtime: Runtime) -> Value | None:
+    """onert's QUANTIZE writes uint8 from floats, whatever it is asked for."""
+    x, quant = node.inputs[0], node.output.quant
+    if x.quant or not quant or quant.dtype != np.int8 or runtime.has("QUANTIZE", "qint8"):
+        return None
+    return convert(convert(x, Quant.of(quant.scale, quant.zero + 128, np.uint8)), quant)
 
 
 @lowers(ANY_ELEMENTWISE, quantized=True)
@@ -216,9 +225,10 @@ def _resize(node: Node, _: Runtime) -> Value | None:
 
 
 @lowers("matmul", quantized=True)
-def _dense_rows(node: Node, _: Runtime) -> Value | None:
+def _dense_rows(node: Node, runtime: Runtime) -> Value | None:
     (x, w, *bias), y = node.inputs, node.output
-    if w.data is None or w.size != math.prod(w.shape[-2:]) or (w.rank == 2 and x.rank <= MAX_RANK):
+    most = MAX_RANK if runtime.dense_keeps_axes else 2
+    if w.data is None or w.size != math.prod(w.shape[-2:]) or (w.rank == 2 and x.rank <= most):
         return None
     return reshape(remake(node, [reshape(x, (-1, x.shape[-1])), reshape(w, w.shape[-2:]), *bias])[0], y.shape)
 

@@ -12,7 +12,9 @@ from edgewright.formats.circle.schema import sampling
 from edgewright.ir import elementwise as e
 from edgewright.ir.graph import Value, constant
 from edgewright.ir.limits import check_tensor
-from edgewright.ir.linear import Window, pool
+from edgewright.ir.control import branch, loop
+from edgewright.ir.ordering import accumulate, scatter, top
+from edgewright.ir.tracing import inline
 from edgewright.ir.movement import Pads, axis_of, concat, expand, gather, pad, reshape, sliced, transpose
 from edgewright.ir.operator import require
 from edgewright.ir.reductions import reduce
@@ -244,28 +246,74 @@ def _one_hot(call: Call) -> Value:
     return call.apply("where", e.equal(indices, classes), call[2], call[3])
 
 
-def _arg_best(call: Call, kind: str) -> Value:
+def _arg_best(call: Call, largest: bool) -> Value:
     x = call.real(0)
     axis = axis_of(x, _number(call, 1))
-    places = constant(np.arange(x.shape[axis]).reshape(-1, *[1] * (x.rank - 1 - axis)), np.int32)
-    first = reduce(e.where(e.equal(x, reduce(x, kind, [axis])), places, x.shape[axis] - 1), "min", [axis])
-    return e.cast(_without(first, [axis]), call.outputs[0].dtype)
+    rows = transpose(x, [*(other for other in range(x.rank) if other != axis), axis])
+    return e.cast(_without(top(rows, 1, largest), [-1]), call.outputs[0].dtype)
 
 
-READERS["ARG_MAX"] = partial(_arg_best, kind="max")
-READERS["ARG_MIN"] = partial(_arg_best, kind="min")
+READERS["ARG_MAX"] = partial(_arg_best, largest=True)
+READERS["ARG_MIN"] = partial(_arg_best, largest=False)
+
+
+@reads("TOPK_V2")
+def _top_k(call: Call) -> list[Value]:
+    x = call[0]
+    places = top(call.real(0), _number(call, 1), True)
+    starts = np.arange(math.prod(x.shape[:-1])).reshape(*x.shape[:-1], 1) * x.shape[-1]
+    return [gather(reshape(x, [-1]), e.add(places, starts), 0), e.cast(places, call.outputs[-1].dtype)]
+
+
+@reads("SCATTER_ND")
+def _scatter_nd(call: Call) -> Value:
+    indices, updates, shape = call[0], call.real(1), tuple(call.numbers(2))
+    depth = indices.shape[axis_of(indices, -1)]
+    zeros = _expanded(constant(0, updates.dtype), [math.prod(shape[:depth]), *shape[depth:]])
+    rows = reshape(e.cast(_flat_index(indices, shape[:depth]), np.int64), [-1])
+    return reshape(scatter(zeros, rows, reshape(updates, (rows.size, *shape[depth:])), "sum"), shape)
 
 
 @reads("CUMSUM")
 def _cumsum(call: Call) -> Value:
     options, x = call.options("Cumsum"), call.real(0)
     axis = axis_of(x, _number(call, 1))
-    size = x.shape[axis]
-    rows = reshape(x, (math.prod(x.shape[:axis]), size, math.prod(x.shape[axis + 1 :])))
-    reach = size - 1 + options.exclusive
-    window = Window.of([size], pads=[(0, reach) if options.reverse else (reach, 0)])
-    kept = slice(-size, None) if options.reverse else slice(size)
-    return reshape(sliced(pool(rows, "sum", window, channels_last=True), {1: kept}), x.shape)
+    order = {axis: slice(None, None, -1 if options.reverse else 1)}
+    x = sliced(x, order)
+    if options.exclusive:
+        x = sliced(pad(x, [(int(other == axis), 0) for other in range(x.rank)]), {axis: slice(-1)})
+    return sliced(accumulate(x, "sum", axis), order)
+
+
+def _called(call: Call, index: int, inputs: list[Value]) -> list[Value]:
+    body = call.subgraph(index)
+    types = [[(value.shape, value.dtype) for value in values] for values in (body.inputs.values(), inputs)]
+    if types[0] != types[1] or any(value.quant for value in inputs):
+        raise UnsupportedError(f"subgraph {index} changes its shapes as it runs, or takes quantized tensors")
+    return inline(body, inputs)
+
+
+@reads("IF")
+def _if(call: Call) -> list[Value]:
+    options, (condition, *inputs) = call.options("If"), call.values
+    bodies = (options.thenSubgraphIndex, options.elseSubgraphIndex)
+    return branch(reshape(condition, []), *(partial(_called, call, index, inputs) for index in bodies))
+
+
+@reads("WHILE")
+def _while(call: Call) -> list[Value]:
+    options = call.options("While")
+    if all(value.data is not None for value in call.values):
+        raise UnsupportedError("it loops over constants alone: fold it before the export")
+
+    def goes_on(state: list[Value]) -> Value:
+        return reshape(_called(call, options.condSubgraphIndex, state)[0], [])
+
+    def step(_: Value, *state: Value) -> list[Value]:
+        after = _called(call, options.bodySubgraphIndex, list(state))
+        return [goes_on(after), *after]
+
+    return loop(step, call.values, np.iinfo(np.int32).max, go=goes_on(call.values))[1:]
 
 
 def _resize(call: Call, name: str) -> Value:

@@ -18,7 +18,7 @@ def storable(value: Value, runtime: Runtime) -> bool:
     if quant is None:
         return runtime.has("RESHAPE", kind(value))
     whole = quant.scale.ndim == 0 and quant.bits == 8 * quant.dtype.itemsize
-    return whole and runtime.has("QUANTIZE", kind(value)) and (quant.bits == 8 or not quant.zero.any())
+    return whole and runtime.has("DEQUANTIZE", kind(value)) and (quant.bits == 8 or not quant.zero.any())
 
 
 def in_float(node: Node) -> list[Value]:

@@ -109,6 +109,9 @@ class _Writer:
             assert builtin, node
             output, activation = fused.get(node.output, (node.output, 0))
             label = output.name or (node.sources[-1] if node.sources else node.op)
+            if builtin.drops_axis:
+                self._emit(builtin, short := placeholder(output.shape[:-1], output.dtype), label)
+                builtin = reshaping(short, output.shape)
             self._emit(with_activation(builtin, activation) if activation else builtin, output, label)
 
     def _emit(self, builtin: Builtin, output: Value, label: str) -> None:
