@@ -331,15 +331,14 @@ def _moderate(draw, y):
     return y.rank > 0 and 0.2 < np.abs(draw.arrays[y]).max() < 30
 
 
-def random_graph(seed, steps=12, leave_out=()):
+def random_graph(seed, steps=12):
     """A graph, and an array for each of its inputs."""
     draw = Draw(seed)
     space = [draw.randint(1, 12) for _ in range(draw.choice([1, 2, 2, 2]))]
     draw.values.append(draw.input([draw.choice([1, 1, 1, 2]), draw.choice(WIDTHS), *space]))
-    choices = [each for each in STEPS if each not in leave_out]
     while len(draw.values) <= steps:
         x = draw.values[-1] if draw.random() < 0.8 else draw.choice(draw.values)
-        chosen = draw.choice(choices)
+        chosen = draw.choice(STEPS)
         try:
             with standing_for(f"{chosen.__name__}{len(draw.values)}"):
                 y = chosen(draw, x)
@@ -352,3 +351,13 @@ def random_graph(seed, steps=12, leave_out=()):
     used = {x for node in ancestors(results) for x in node.inputs}
     inputs = {name: value for name, value in draw.inputs.items() if value in used}
     return Graph(inputs, outputs), {name: draw.arrays[value] for name, value in inputs.items()}
+
+
+def side_by_side(seeds):
+    """Several random graphs as one, which takes one compile. Each name starts with its seed."""
+    inputs, outputs, arrays = {}, {}, {}
+    for seed in seeds:
+        graph, given = random_graph(seed)
+        for joined, part in ((inputs, graph.inputs), (outputs, graph.outputs), (arrays, given)):
+            joined.update({f"{seed} {name}": item for name, item in part.items()})
+    return Graph(inputs, outputs), arrays
