@@ -14,7 +14,6 @@ from edgewright.ir.norms import instance_norm, layer_norm, rms_norm
 from edgewright.ir.recurrent import gru, lstm
 from edgewright.ir.reductions import softmax
 from edgewright.ir.resize import Sampling, resize
-from edgewright.kernels import composites  # noqa: F401
 from edgewright.simd import INSTRUCTION_SETS
 from graphs.checks import operators
 
