@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from kernels.harness import Cases
 
 from edgewright.codegen.lower import lower
 from edgewright.ir import Graph, constant
@@ -16,6 +15,7 @@ from edgewright.ir.reductions import softmax
 from edgewright.ir.resize import Sampling, resize
 from edgewright.simd import INSTRUCTION_SETS
 from graphs.checks import operators
+from kernels.harness import Cases
 
 
 def tensor(cases, *shape):
@@ -87,6 +87,8 @@ def attentions(cases):
     finish(cases, attention_layer(cases, 1, 2, 1, 201, 33, 18, None), "one head of keys")
     q, k, v = (swap_last(tensor(cases, 1, 2, depth, 21)) for depth in (5, 5, 9))
     finish(cases, attention(q, k, v, tensor(cases, 2, 21, 1)), "channels first")
+    q, k, v = (tensor(cases, batch, heads, 3, 4) for batch, heads in [(1, 6), (2, 2), (2, 3)])
+    finish(cases, attention(q, k, v), "unlike heads and batches")
 
 
 def recurrences(cases):

@@ -1,19 +1,20 @@
 """The generated C and the circle writer, on random graphs."""
 
 import pytest
-from circle.real_runtimes import RUN
-from kernels.harness import run
 
+from circle.real_runtimes import RUN
 from edgewright.formats.circle import lacking, read_circle, write_circle
 from edgewright.ir import evaluate
 from edgewright.passes import simplify
 from graphs.checks import assert_all_close
 from graphs.generator import random_graph, side_by_side
+from kernels.harness import run
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("isa", "threads", "first"), [("c", 1, 2000), ("neon-dot", 4, 2020), ("avx2", 1, 2040), ("avx512", 3, 2060)]
+    ("isa", "threads", "first"),
+    [("c", 1, 2000), ("neon-dot", 4, 2020), ("avx2", 1, 2040), ("avx512", 3, 2060)],
 )
 def test_generated_c(isa, threads, first):
     graph, inputs = side_by_side(range(first, first + 20))

@@ -1,5 +1,6 @@
 """Attention, a block of queries at a time so that its scores stay in cache; and rotary embeddings."""
 
+import math
 from collections.abc import Iterator
 
 from edgewright.ir.graph import Node
@@ -22,14 +23,18 @@ reads_views("attention", lambda i, view: contiguous(view) or (i in (1, 2) and co
 class _Attention:
     def __init__(self, f: Frame, group: Group) -> None:
         self.f, self.node, self.out = f, group.nodes[0], Output.of(f, group)
-        self.q, k, v, *masks = operands(f, self.node)
-        (batch, _, queries, depth), keys = self.q.shape, k.shape[2]
-        self.masks = [mask.broadcast((*self.q.shape[:3], keys)) for mask in masks]
-        self.shared = max(k.shape[1], v.shape[1])
-        k, self.v = (side.broadcast((batch, self.shared, *side.shape[2:])) for side in (k, v))
+        sides = operands(f, self.node)
+        batch = max(side.shape[0] for side in sides[:3])
+        self.q, k, self.v = (side.broadcast((batch, *side.shape[1:])) for side in sides[:3])
+        (_, _, queries, depth), keys = self.q.shape, k.shape[2]
+        self.masks = [mask.broadcast((*self.q.shape[:3], keys)) for mask in sides[3:]]
+        self.shared = math.lcm(k.shape[1], self.v.shape[1])  # runs of query heads that read the same k and v
         self.k = View(k.pointer, (*k.shape[:2], depth, keys), (*k.strides[:2], k.strides[3], k.strides[2]))
         choices = [
-            (Product(f, min(rows, queries), depth, keys), Product(f, min(rows, queries), keys, v.shape[3]))
+            (
+                Product(f, min(rows, queries), depth, keys),
+                Product(f, min(rows, queries), keys, self.v.shape[3]),
+            )
             for rows in QUERIES
         ]
         self.scoring, self.mixing = min(choices, key=lambda pair: sum(p.cycles for p in pair) / pair[0].rows)
@@ -56,8 +61,10 @@ class _Attention:
         f, (_, heads, queries, _) = self.f, self.q.shape
         members = heads // self.shared
         for (image, shared), span in self.shares():
-            keys = self.scoring.computed(matrix(self.k, image, shared), self.rooms[0])
-            values = self.mixing.computed(matrix(self.v, image, shared), self.rooms[1])
+            k, v = (
+                matrix(side, image, shared // (self.shared // side.shape[1])) for side in (self.k, self.v)
+            )
+            keys, values = self.scoring.computed(k, self.rooms[0]), self.mixing.computed(v, self.rooms[1])
             for head in f.loop(shared * members, (shared + 1) * members):
                 for first, rows in f.chunks(queries, self.block, span):
                     self._score((image, head), first, rows, keys)

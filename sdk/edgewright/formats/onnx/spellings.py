@@ -32,7 +32,7 @@ def stays_whole(node: Node) -> bool:
     return node.op in _FITS and node.outputs[0].dtype == np.float32 and bool(_FITS[node.op](node))
 
 
-def _working_type(dtype: DType) -> DType:
+def working_type(dtype: DType) -> DType:
     """Runtimes compute on few types. The others go through a wider one, and wrap on the way back."""
     if dtype == np.uint32:
         return np.dtype(np.int64)
@@ -42,7 +42,7 @@ def _working_type(dtype: DType) -> DType:
 def _computed(out: Emitter, node: Node, op: str, *inputs: Operand, **attrs: Any) -> str:
     """The operator on the working type of those inputs that are Values."""
     own = node.inputs[-1].dtype
-    wide = _working_type(own)
+    wide = working_type(own)
     result = out.emit(op, *(out.cast(x, wide) if isinstance(x, Value) else x for x in inputs), **attrs)
     is_truth = op in ("Equal", "Less", "LessOrEqual")
     return result if wide == own or is_truth else out.cast(result, node.output.dtype)
@@ -72,15 +72,16 @@ def _fmod(out: Emitter, node: Node, a: Value, b: Value) -> str:
     return _computed(out, node, "Mod", a, b, fmod=1)
 
 
-@spelling("expm1")
-def _expm1(out: Emitter, node: Node, x: Value) -> str:
-    # In doubles, where a float near zero keeps its digits.
-    return out.cast(out.emit("Sub", out.emit("Exp", out.cast(x, np.float64)), np.array(1.0)), x.dtype)
-
-
-@spelling("log1p")
-def _log1p(out: Emitter, node: Node, x: Value) -> str:
-    return out.cast(out.emit("Log", out.emit("Add", out.cast(x, np.float64), np.array(1.0))), x.dtype)
+@spelling("expm1", "log1p")
+def _beside_one(out: Emitter, node: Node, x: Value) -> str:
+    """In doubles, which keep a small number's digits; and a tiny one is its own result."""
+    wide, one = out.cast(x, np.float64), np.array(1.0)
+    if node.op == "expm1":
+        result = out.emit("Sub", out.emit("Exp", wide), one)
+    else:
+        result = out.emit("Log", out.emit("Add", wide, one))
+    tiny = out.emit("Less", out.emit("Abs", wide), np.array(1e-8))
+    return out.cast(out.emit("Where", tiny, wide, result), x.dtype)
 
 
 @spelling("bit_and", "bit_or", "bit_xor", "bit_not")
@@ -91,12 +92,15 @@ def _bitwise(out: Emitter, node: Node, *inputs: Value) -> str:
 
 @spelling("shift_left", "shift_right")
 def _shift(out: Emitter, node: Node, x: Value, count: Value) -> str:
-    if x.dtype.kind != "u":
-        raise UnsupportedError(f"ONNX cannot shift signed integers ({', '.join(node.sources)}).")
-    direction = node.op.removeprefix("shift_").upper()
-    return out.cast(
-        out.emit("BitShift", out.cast(x, np.uint64), out.cast(count, np.uint64), direction=direction), x.dtype
-    )
+    bits, places = out.cast(x, np.uint64), out.cast(count, np.uint64)
+    if node.op == "shift_left" or x.dtype.kind == "u":
+        direction = node.op.removeprefix("shift_").upper()
+        return out.cast(out.emit("BitShift", bits, places, direction=direction), x.dtype)
+    # ONNX shifts in zeros, so a negative number is inverted before and after.
+    negative = out.emit("Less", out.cast(x, np.int64), integers(0))
+    signs = out.cast(out.emit("Neg", out.cast(negative, np.int64)), np.uint64)
+    shifted = out.emit("BitShift", out.emit("BitwiseXor", bits, signs), places, direction="RIGHT")
+    return out.cast(out.emit("BitwiseXor", shifted, signs), x.dtype)
 
 
 @spelling("where")
@@ -114,7 +118,7 @@ def _clip(out: Emitter, node: Node, x: Value, low: float, high: float) -> str:
     if (low, high) == (0, math.inf) and x.dtype == np.float32:
         return out.emit("Relu", x)
     # A missing bound means the largest finite number, which would clip an infinity.
-    wide = _working_type(x.dtype)
+    wide = working_type(x.dtype)
     bounds = ("" if math.isinf(b) and wide.kind != "f" else np.array(b, wide) for b in (low, high))
     return _computed(out, node, "Clip", x, *bounds)
 
@@ -174,7 +178,7 @@ def _befores_then_afters(pads: Pads) -> list[int]:
 
 @spelling("pad")
 def _pad(out: Emitter, node: Node, x: Value, pads: Pads, value: float) -> str:
-    fill = np.array(value, _working_type(x.dtype))
+    fill = np.array(value, working_type(x.dtype))
     return _computed(out, node, "Pad", x, integers(_befores_then_afters(pads)), fill)
 
 
@@ -187,6 +191,8 @@ def _gather(out: Emitter, node: Node, x: Value, indices: Value, axis: int) -> st
 
 @spelling("reduce", "mean")
 def _reduce(out: Emitter, node: Node, x: Value, axes: Shape, kind: str = "mean") -> str:
+    if not x.size and kind != "mean":
+        return out.name(np.full(node.output.shape, identity(kind, x.dtype), x.dtype))
     return _computed(
         out, node, f"Reduce{kind.capitalize()}", x, integers(axes), noop_with_empty_axes=int(not axes)
     )

@@ -3,7 +3,7 @@
 import onnx
 from onnx import helper
 
-from edgewright.formats.onnx import qdq  # noqa: F401  # registers its spelling
+from edgewright.formats.onnx import qdq, spellings_ordered  # noqa: F401  # they register spellings
 from edgewright.formats.onnx.emitter import Emitter
 from edgewright.formats.onnx.spellings import SPELLINGS, stays_whole
 from edgewright.ir.graph import Graph
