@@ -20,6 +20,7 @@ def steps_of(program: Program) -> tuple[Step, ...]:
 
 def _step(program: Program, call: Call, live_bytes: int) -> Step:
     nodes = [node for group in call.groups for node in group.nodes]
+    nodes.sort(key=lambda node: not _macs(node))  # the first product names the step
     products = [node.inputs[0] for node in nodes if node.op == "dense"] or call.results
     kinds = ("int8" if value.dtype.name == "uint8" else value.dtype.name for value in products)
     return Step(

@@ -9,7 +9,6 @@ from edgewright.kernels.operators import Filter
 from edgewright.kernels.panels import Panels, padded
 from edgewright.kernels.stage import POINT, Needs, Rows, Stage, Targets
 from edgewright.kernels.tile import Prefetcher, accumulate, choose_tile, tiles
-from edgewright.simd.builder import Vec
 from edgewright.simd.code import Span
 from edgewright.simd.index import Index
 from edgewright.simd.isa import InstructionSet, Multiplier
@@ -117,11 +116,13 @@ class Dense(Stage):
         row_of, taps = source.under(f, window, y)
         out = targets(y)
         vectors = range(len(f.counts(count)))
-        bias = self.bias + (group * panels.columns + column)
+        bias = f.hold(self.bias + (group * panels.columns + column))
         scaled_last = panels.scales is not None and panels.blocks == 1
         for x, pixels in tiles(f, self.width, self.tile_rows):
-            first = [f.splat(0) if scaled_last else f.load(bias + i * f.lanes) for i in vectors]
-            sums: list[list[Vec]] = [[f.vec(start, start.kind) for start in first] for _ in range(pixels)]
+            sums = [
+                [f.splat(0) for _ in vectors] if scaled_last else f.loads(bias, len(vectors))
+                for _ in range(pixels)
+            ]
             for tap in f.loop(*taps, unroll=self.unrolled):
                 row = row_of(tap)
                 across, down = row.strides

@@ -112,7 +112,7 @@ class Output:
             at = (*index[:-1], index[-1] + i * f.lanes)
             known = {self.group.anchor.outputs[0]: results[i]} if self.group.anchor else {}
             wanted = self.group.output.producer.inputs[0] if narrows else self.group.output
-            vector = self._compute(wanted, known, at, lanes)
+            vector = self.compute(wanted, known, at, lanes)
             if narrows:
                 vector = whole_numbers(vector, **narrows)
             elif vector.kind == "mask":
@@ -123,7 +123,7 @@ class Output:
         if not self.target.blocked:
             f.store(self.target.at(*index), finished, count, narrows.get("zero", 0))
 
-    def _compute(self, value: Value, known: dict[Value, Vec], at: Sequence[Index], lanes: int) -> Vec:
+    def compute(self, value: Value, known: dict[Value, Vec], at: Sequence[Index], lanes: int) -> Vec:
         f = self.frame
         if value in known:
             return known[value]
@@ -137,6 +137,6 @@ class Output:
             node = value.producer
             code = vector_op(node)
             assert code, node
-            vector = code(*(self._compute(each, known, at, lanes) for each in node.inputs), **node.attrs)
+            vector = code(*(self.compute(each, known, at, lanes) for each in node.inputs), **node.attrs)
         known[value] = vector
         return vector

@@ -64,7 +64,7 @@ class Panels:
         """The weights of the panel of `count` columns from `column`, counting steps from `first_step`."""
         f, depth = self.f, self.multiplier.depth
         width = aligned(count, f.lanes)
-        start = f.hold(self.start(matrix, column) + first_step // self.unit * (width * depth))
+        start = f.forget(f.hold(self.start(matrix, column) + first_step // self.unit * (width * depth)))
 
         def right(step: Index, vector: int) -> str:
             source = start + (step // self.unit * width + vector * f.lanes) * depth

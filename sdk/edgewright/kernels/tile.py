@@ -32,7 +32,7 @@ class Prefetcher:
     def of(
         f: Frame, block: Pointer, total: int, step_bytes: int, steps: int, tiles: int
     ) -> "Prefetcher | None":
-        """A block has so many `steps`, and so many `tiles` read it. None if the weights are few, or well used."""
+        """For blocks of `steps` that so many `tiles` read. None if the weights are few, or well used."""
         if total < f.cpu.l1_bytes or step_bytes < 4 * tiles:
             return None
         address = f.declare("uintptr_t", f"(uintptr_t){block} + {step_bytes * steps}", "ahead")

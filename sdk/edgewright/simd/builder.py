@@ -110,6 +110,15 @@ class Builder(Code):
             return self.vec(part.format(source, n=count, mask=hex((1 << count) - 1)), kind)
         return self.load(self._array(source.dtype, [source[lane * stride] for lane in range(count)]))
 
+    def loads(self, source: Pointer, vectors: int) -> list[Vec]:
+        """Adjacent vectors from a held pointer, to start sums with.
+
+        Where a copy of a register would take a multiplier's turn, they are loaded again each time.
+        """
+        if not self.isa.free_copies:
+            self.forget(source)
+        return [self.load(source + i * self.lanes) for i in range(vectors)]
+
     def _array(self, dtype: DType, elements: Sequence[str]) -> Pointer:
         name = self.name("t")
         self.line(f"{c_type(dtype)} {name}[{self.lanes}] = {{{', '.join(elements)}}};")

@@ -43,6 +43,14 @@ class Code:
         ctype = f"{'' if writable else 'const '}{c_type(pointer.dtype)} *"
         return Pointer(self.declare(ctype, pointer, "p"), pointer.dtype)
 
+    def forget(self, pointer: Pointer) -> Pointer:
+        """Hides a held pointer from the compiler, which then loads through it afresh.
+
+        Otherwise it moves loads out of a loop whose registers are all in use, and spills.
+        """
+        self.line(f'__asm__ volatile("" : "+r"({pointer.base}));')
+        return pointer
+
     @contextmanager
     def block(self, header: str = "") -> Iterator[None]:
         self.line(f"{header} {{".strip())

@@ -44,5 +44,6 @@ class InstructionSet:
     templates: dict[str, str]
     multipliers: dict[str, Multiplier]  # "float32", "int16" (by int8 weights), "int16x16"; "int8" if it pays
     narrow: Narrow
+    free_copies: bool = True  # whether the processor copies a register by renaming it
     saturates: bool = False  # whether to_int is right for any float
     helpers: dict[str, str] = field(default_factory=dict)  # C functions that templates call, by name

@@ -11,17 +11,18 @@ from edgewright.simd.isa import InstructionSet, Multiplier
 
 
 def _narrow(code: Code, vectors: Sequence[str], zero: int, dtype: DType, count: int) -> str:
-    def join(parts: Sequence[str], ctype: str, narrow: str, kind: str) -> str:
-        high = f"{narrow}({parts[1]})" if len(parts) > 1 else f"vdup_n_{kind}(0)"
-        return code.declare(ctype, f"vcombine_{kind}({narrow}({parts[0]}), {high})")
+    def join(parts: Sequence[str], ctype: str, narrow: str, source: str, kind: str) -> str:
+        low = f"vcombine_{kind}({narrow}_{source}({parts[0]}), vdup_n_{kind}(0))"
+        both = f"{narrow}_high_{source}({narrow}_{source}({parts[0]}), {parts[-1]})"
+        return code.declare(ctype, both if len(parts) > 1 else low)
 
-    words = [join(pair, "int16x8_t", "vqmovn_s32", "s16") for pair in (vectors[:2], vectors[2:]) if pair]
+    words = [join(pair, "int16x8_t", "vqmovn", "s32", "s16") for pair in (vectors[:2], vectors[2:]) if pair]
     if zero:
         words = [f"vqaddq_s16({word}, vdupq_n_s16({zero}))" for word in words]
     if dtype == np.uint8:
-        words = [join(words, "uint8x16_t", "vqmovun_s16", "u8")]
+        words = [join(words, "uint8x16_t", "vqmovun", "s16", "u8")]
     elif dtype == np.int8:
-        words = [join(words, "int8x16_t", "vqmovn_s16", "s8")]
+        words = [join(words, "int8x16_t", "vqmovn", "s16", "s8")]
     return f"__builtin_memcpy({{0}}, &{words[0]}, {count * dtype.itemsize});"
 
 
@@ -89,6 +90,7 @@ NEON = InstructionSet(
         "int16x16": WORDS,
     },
     narrow=_narrow,
+    free_copies=False,
     saturates=True,
     helpers={
         "edge_four_bytes": "uint8x8_t edge_four_bytes(const void *from) { uint32_t bytes; "
