@@ -9,8 +9,7 @@ import pytest
 from conformance.cases import all_cases
 from edgewright.api import backend
 from edgewright.errors import InputError
-from edgewright.formats.onnx.counted import trimmed
-from edgewright.ir import Graph
+from readers.onnx_text import run_together
 
 pytestmark = pytest.mark.slow
 SHARDS = 8
@@ -20,18 +19,6 @@ REFUSED = re.compile(
 )
 # These expect 1.9e-7, the rounding error of NumPy's float32 transform, where the exact result is 0.
 NOISY = {"test_dft_inverse", "test_dft_inverse_opset19"}
-
-
-def run_together(cases, graphs):
-    inputs, outputs, arrays = {}, {}, {}
-    for case, graph in zip(cases, graphs, strict=True):
-        inputs |= {f"{case.name}/{name}": value for name, value in graph.inputs.items()}
-        outputs |= {f"{case.name}/{name}": value for name, value in graph.outputs.items()}
-        arrays |= {f"{case.name}/{name}": case.inputs[name] for name in graph.inputs}
-    with backend.open_graph(Graph(inputs, outputs), arrays) as session:
-        results = session.run(arrays)
-    for case, graph in zip(cases, graphs, strict=True):
-        yield list(trimmed(graph, {name: results[f"{case.name}/{name}"] for name in graph.outputs}).values())
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
@@ -46,7 +33,7 @@ def test_each_case_passes_or_is_refused_by_name(shard):
         except InputError as error:
             if case.kind != "other" and not REFUSED.fullmatch(case.name):
                 failures[case.name] = str(error)
-    for case, outputs in zip(cases, run_together(cases, graphs), strict=True):
+    for case, outputs in zip(cases, run_together(graphs, [case.inputs for case in cases]), strict=True):
         if case.name in NOISY:
             exact = np.fft.ifft(case.inputs["x"].astype(float) @ [1, 1j], axis=1)
             np.testing.assert_allclose(outputs[0].astype(float) @ [1, 1j], exact, rtol=1e-5, atol=1e-7)

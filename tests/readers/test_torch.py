@@ -3,7 +3,6 @@
 import io
 import json
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -138,11 +137,13 @@ def test_pt2(saved):
 
 
 class Touch:
+    """Makes a file as it is unpickled, and then is `{}`."""
+
     def __init__(self, path):
         self.path = path
 
     def __reduce__(self):
-        return Path.touch, (self.path,)
+        return eval, (f"open({str(self.path)!r}, 'w').close() or {{}}",)
 
 
 def test_a_pt2_that_would_run_code_needs_trust(saved, tmp_path):
@@ -163,7 +164,7 @@ def test_a_pt2_that_would_run_code_needs_trust(saved, tmp_path):
     to_onnx(edited(saved, tmp_path, "model.json", guarded))
     assert not mark.exists()
     trusted = io.BytesIO()
-    torch.save(((torch.ones(2, 3, 6, 6),), {}, Touch(mark)), trusted)
+    torch.save(((torch.ones(2, 3, 6, 6),), Touch(mark)), trusted)
     to_onnx(
         edited(saved, tmp_path, "model.pt", lambda _: trusted.getvalue()), torch.ones(2, 3, 6, 6), trust=True
     )

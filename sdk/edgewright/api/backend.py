@@ -29,7 +29,8 @@ from edgewright.targets.boards import find_board
 def read_for(model: onnx.ModelProto, arrays: Mapping[str, Array]) -> Graph:
     """The model for these inputs. Those that decide a shape become constants."""
     tensors = {name: array for name, array in arrays.items() if isinstance(array, np.ndarray)}
-    shapes, fixed = {name: array.shape for name, array in tensors.items()}, {}
+    shapes = {name: array.shape for name, array in tensors.items()}
+    fixed: dict[str, Array] = {}
     while True:
         try:
             return read_onnx(model, shapes, fixed)
@@ -40,7 +41,7 @@ def read_for(model: onnx.ModelProto, arrays: Mapping[str, Array]) -> Graph:
 
 
 def open_graph(graph: Graph, arrays: Mapping[str, Array], threads: int = 1) -> Session:
-    """Compiles the graph for this machine. Its self-check is these inputs, since seeded ones may not be valid."""
+    """Compiles the graph for this machine, with these inputs as its self-check: seeded ones may not do."""
     board = find_board("host")
     job = Job(simplify(graph), board, threads, find_toolchain(board))
     check = SelfCheck([arrays], [evaluate(job.graph, arrays)], EVALUATOR)

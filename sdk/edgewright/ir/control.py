@@ -32,7 +32,7 @@ def _loop_type(limit: Value, go: Value, *inputs: Value, body: Graph, carried: in
 def _loop(limit: Array, go: Array, *inputs: Array, body: Graph, carried: int, bound: int) -> list[Array]:
     state, step = list(inputs[:carried]), 0
     stacks = [np.zeros((bound, *v.shape), v.dtype) for v in list(body.outputs.values())[1 + carried :]]
-    while go and step < min(limit, bound):
+    while go and step < min(int(limit), bound):
         go, *results = _run(body, [np.asarray(step), *state, *inputs[carried:]])
         state = results[:carried]
         for stack, row in zip(stacks, results[carried:], strict=True):
@@ -61,7 +61,7 @@ def loop(
 
 
 def _branch_type(condition: Value, *inputs: Value, then: Graph, otherwise: Graph) -> list[Type]:
-    require((condition.shape, condition.dtype) == ((), bool), "a branch takes one boolean")
+    require(not condition.rank and condition.dtype == bool, "a branch takes one boolean")
     first, second = (list(graph.outputs.values()) for graph in (then, otherwise))
     require(_types(first) == _types(second), f"the branches give different shapes: {first} and {second}")
     return _types(first)

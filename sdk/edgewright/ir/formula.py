@@ -74,7 +74,7 @@ def _load(table: Value, index: Value) -> Value:
 
 
 def at(table: Value, *indices: Index) -> Term:
-    """One element. Indices outside the table give some element of it, so mask the result, or use `checked`."""
+    """One element. Indices outside the table give any of its elements: mask the result, or use `checked`."""
     require(len(indices) == table.rank, f"{len(indices)} indices for a tensor of {list(table.shape)}")
     # Outer axes first, so that the sum's early terms can leave the inner loops.
     flat: Index = 0

@@ -17,8 +17,8 @@ def trace(
 ) -> tuple[Graph, list[Value]]:
     """The function as a closed graph, and the values that it took from outside.
 
-    The graph's inputs are the `parameters`, and then one for each of those values, as real numbers. Constants stay inside,
-    except that with `tables` only scalars do.
+    The graph's inputs are the `parameters`, and then one for each of those values, as real numbers.
+    Constants stay inside, except that with `tables` only scalars do.
     """
     # The source name marks the nodes that the function makes, so the graph outside is never walked.
     mark = f"trace {next(_traces)}"

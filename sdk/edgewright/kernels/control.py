@@ -1,4 +1,4 @@
-"""Loops and branches. A body is compiled like any graph, with the same fast kernels, into an arena of its own."""
+"""Loops and branches. A body is compiled like any graph, with the fast kernels and an arena of its own."""
 
 import numpy as np
 

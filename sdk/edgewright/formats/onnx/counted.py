@@ -3,6 +3,7 @@
 Such a tensor can go on through any operator that treats its rows apart from each other.
 """
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,11 +16,10 @@ from edgewright.ir import movement as m
 from edgewright.ir.graph import Array, Graph, Value, placeholder
 
 # These either keep the rows apart and in order, or else change how many there are, which `carry` notices.
-ROW_BY_ROW = frozenset(
-    """Abs Add And ArgMax ArgMin Cast CastLike Ceil Clip Concat Div Equal Exp Expand Flatten Floor Gather GatherND
-    Greater GreaterOrEqual Identity Less LessOrEqual Log Max Min Mod Mul Neg Not Or Pow ReduceMax ReduceMean
-    ReduceMin ReduceSum Relu Reshape Round Sigmoid Slice Split Sqrt Squeeze Sub Tanh Transpose Unsqueeze
-    Where""".split()  # noqa: SIM905
+ROW_BY_ROW = re.compile(
+    "Abs|Add|And|Cast|CastLike|Ceil|Clip|Div|Equal|Exp|Floor|(Greater|Less)(OrEqual)?|Log|Max|Min|Mod|Mul|Neg|"
+    "Not|Or|Pow|Relu|Round|Sigmoid|Sqrt|Sub|Tanh|Where|(Arg|Reduce)(Max|Min)|ReduceMean|ReduceSum|"
+    "Concat|Expand|Flatten|Gather|GatherND|Identity|Reshape|Slice|Split|Squeeze|Transpose|Unsqueeze"
 )
 
 
@@ -50,7 +50,9 @@ def carry(op: str, inputs: Sequence[Any], apply: Callable[[list[Any]], list[Valu
         f"{op} cannot take a tensor whose size depends on the data in this way; "
         "cut the model before this node (onnx.utils.extract_model), and do the rest in your program"
     )
-    if op not in ROW_BY_ROW or any(isinstance(i, Counted) and i.count is not first.count for i in inputs):
+    if not ROW_BY_ROW.fullmatch(op) or any(
+        isinstance(i, Counted) and i.count is not first.count for i in inputs
+    ):
         raise refusal
     gathers = op.startswith("Gather")
     # Stale rows must not be taken for indices.

@@ -16,7 +16,7 @@ _AS_IS = re.compile(
 
 
 class Halves:
-    """Each float16 result remembers the float32 value that it came from, so only the model's edges convert."""
+    """Each float16 result remembers the float32 value behind it, so only the model's edges convert."""
 
     def __init__(self) -> None:
         self._wide: dict[Value, Value] = {}

@@ -85,7 +85,8 @@ def _pin(
     # The batch is the first axis of a tensor that has others, and whatever is named like it.
     batches = {dims[0] for dims in declared.values() if dims and len(dims) > 1} - {"", "?"}
     named = any("batch" in str(dim).lower() for dims in declared.values() for dim in dims or ())
-    pinned, assumed, missing = {}, [], {}
+    pinned, assumed = {}, []
+    missing: dict[str, Dims] = {}
     for name, dims in declared.items():
         if name in given:
             pinned[name] = tuple(map(int, given[name]))

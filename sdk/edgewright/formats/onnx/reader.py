@@ -46,7 +46,8 @@ def read_onnx(
     except NeedsConstant as error:
         _name_inputs(error, inputs)
         raise
-    outputs, counts = {}, {}
+    outputs: dict[str, Value] = {}
+    counts = {}
     for info, result in zip(model.graph.output, results, strict=True):
         if isinstance(result, Counted):
             count = f"{info.name}_count"

@@ -64,6 +64,7 @@ def _inference(module: torch.nn.Module) -> Iterator[None]:
 def export(
     source: Any, inputs: Any, kwargs: Mapping[str, Any] | None
 ) -> tuple[onnx.ModelProto, Runner, dict[str, Array]]:
+    module: torch.nn.Module
     if isinstance(source, ExportedProgram):
         module, examples = source.module(), source.example_inputs
     elif isinstance(source, torch.jit.ScriptModule):

@@ -39,4 +39,4 @@ def call_factory(spec: str) -> tuple[Any, Any, Any]:
         raise InputError(f"{file} has no function {name!r}")
     if not isinstance(result, tuple) or len(result) not in (2, 3):
         raise InputError(f"{spec} must return (module, example_inputs), not a {type(result).__name__}")
-    return (*result, None)[:3]
+    return result[0], result[1], result[2] if len(result) == 3 else None

@@ -194,7 +194,8 @@ def roi_align(
         return _linear_taps(position.max(0).min(size - 1)), counts, samples
 
     def element(roi: Term, channel: Term, row: Term, column: Term, down: Term, across: Term) -> Term:
-        taps, counts, samples = zip(along(roi, 0, row, down), along(roi, 1, column, across), strict=True)
+        axes = along(roi, 0, row, down), along(roi, 1, column, across)
+        taps, counts, samples = [a[0] for a in axes], [a[1] for a in axes], [a[2] for a in axes]
         leading = (checked(at(images, roi), x.shape[0]), channel)
         if mode == "max":
             taken = (down.to(dtype) < samples[0].max(1)) & (across.to(dtype) < samples[1].max(1))

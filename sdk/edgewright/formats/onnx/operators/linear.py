@@ -158,8 +158,8 @@ def average_pool(
     window = rounded_up(given, x.shape[2:]) if ceil_mode else given
     if count_include_pad and not pads and auto_pad == "NOTSET" and np.any(window.pads):
         raise UnsupportedError(
-            "with count_include_pad and ceil_mode but no pads, ONNX's reference and onnxruntime divide the last "
-            "window differently; give the node pads of zero to divide as onnxruntime and torch do"
+            "with count_include_pad and ceil_mode but no pads, ONNX's reference and onnxruntime divide the "
+            "last window differently; give the node pads of zero to divide as onnxruntime and torch do"
         )
     counted = tuple((a, min(b, most)) for (a, b), (_, most) in zip(given.pads, window.pads, strict=True))
     return linear.average_pool(x, window, counted if count_include_pad else ())

@@ -243,9 +243,8 @@ def rotary_embedding(
     if places.size == 1:
         places = e.add(m.reshape(places, (1, 1)), positions(heads.shape[2]))
     half = {-1: slice((rotary_embedding_dim or heads.shape[-1]) // 2)}
-    result = rotated(
-        heads, *(m.sliced(m.gather(table, places, 0), half) for table in (cos, sin)), interleaved
-    )
+    cos, sin = (m.sliced(m.gather(table, places, 0), half) for table in (cos, sin))
+    result = rotated(heads, cos, sin, interleaved)
     return result if x.rank == 4 else join_heads(result)
 
 

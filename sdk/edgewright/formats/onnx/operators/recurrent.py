@@ -89,7 +89,7 @@ def _clipped(activation: Activation, limit: float | None) -> Activation:
 def _stepwise(
     step: Callable[..., list[Term]], gates: Value, state: list[Value], lengths: Value | None, reverse: bool
 ) -> list[Value]:
-    """Every hidden state, then the last states. A sequence that has ended keeps its state, and gives zeros."""
+    """Every hidden state, then the last states. An ended sequence keeps its state, and gives zeros."""
     steps, batch = gates.shape[:2]
     ends = e.cast(lengths, np.int64) if lengths else constant(np.full(batch, steps))
     column = m.reshape(ends, (batch, 1))

@@ -27,7 +27,12 @@ def constant_(
     value_int: int | None = None,
     value_ints: list[int] | None = None,
 ) -> Value:
-    forms = [(value, None), (sparse_value, None), (value_float, "f4"), (value_floats, "f4")]
+    forms: list[tuple[Any, str | None]] = [
+        (value, None),
+        (sparse_value, None),
+        (value_float, "f4"),
+        (value_floats, "f4"),
+    ]
     forms += [(value_int, "i8"), (value_ints, "i8")]
     (result,) = (constant(data, dtype) for data, dtype in forms if data is not None)
     return result
@@ -168,7 +173,8 @@ def pad(
     for axis, width in enumerate(widths):
         if any(width):
             check_tensor((x.shape[axis] + sum(width),), np.dtype(np.int64))
-            x = m.gather(x, constant(np.pad(np.arange(x.shape[axis]), width, mode)), axis)
+            sources = np.pad(np.arange(x.shape[axis]), width, mode)  # type: ignore[call-overload]
+            x = m.gather(x, constant(sources), axis)
     return x
 
 
