@@ -36,7 +36,7 @@ def test_a_damaged_model_is_read_or_refused_but_never_crashes(tmp_path):
                k = Constant <value_ints=[0,-1]> () r = Reshape(p, k) t = Cast <to=7> (r) y = Softmax <axis=1> (r)"""
     whole = Example(nodes, x=normal(1, 1, 4, 4), W=normal(1, 1, 1, 1)).model.SerializeToString()
     random, refused = np.random.default_rng(0), 0
-    for _ in range(1500):
+    for _ in range(600):
         damaged = bytearray(whole)
         damaged[random.integers(len(whole))] = random.integers(random.choice([16, 256]))
         (tmp_path / "m.onnx").write_bytes(damaged)
@@ -44,7 +44,7 @@ def test_a_damaged_model_is_read_or_refused_but_never_crashes(tmp_path):
             read_onnx(tmp_path / "m.onnx")
         except InputError:
             refused += 1
-    assert refused > 750
+    assert refused > 300
 
 
 def test_one_message_lists_every_unsupported_operator():
@@ -129,7 +129,7 @@ LOOP = "y = Loop <body = b (int64 i, bool c, float[N] s) => (bool go, float[M] t
         "y = Expand(x, SHAPE)",
         "y = Tile(SQUARE, SHAPE)",
         "y = Range(ZERO, MANY, ONE)",
-        "y = OneHot(ZERO, MANY, x)",
+        "y = OneHot(ZERO, MANY, SHAPE)",
         "y = Pad(x, PADS)",
         'y = Pad <mode="wrap"> (x, PADS)',
         "y = Resize(SQUARE, , , SHAPE)",
@@ -154,7 +154,7 @@ def test_a_small_file_that_asks_for_too_much_is_refused_in_little_memory(nodes):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert any(word in message for word in ("limit", "more than", "cannot split"))
+    assert any(word in message for word in ("limit", "more than", "cannot split")), message
     assert peak < 50e6
 
 

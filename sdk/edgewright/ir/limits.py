@@ -8,6 +8,7 @@ from edgewright.ir.graph import DType, Shape
 MAX_NODES = 1_000_000  # read in all, with functions inlined and loops unrolled
 MAX_NESTING = 32  # subgraphs and functions inside each other
 MAX_UNROLLED_STEPS = 4096  # of a loop whose shapes change as it runs
+MAX_WINDOW = 2**20  # a filter's size, stride, dilation or padding, along one axis
 MAX_RANK = 32
 MAX_TENSOR_BYTES = 2**31 - 1
 

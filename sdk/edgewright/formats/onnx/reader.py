@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
-from edgewright.errors import UnsupportedError
+from edgewright.errors import InputError, UnsupportedError
 from edgewright.formats.onnx.counted import Counted
 from edgewright.formats.onnx.functions import function_schema
 from edgewright.formats.onnx.inputs import read_inputs
@@ -25,6 +25,7 @@ from edgewright.formats.onnx.scope import (
     opsets_of,
 )
 from edgewright.ir.graph import Graph, Value, ancestors
+from edgewright.ir.limits import MAX_NESTING, MAX_NODES, LimitError
 from edgewright.passes.qdq import fuse_qdq
 
 OLDEST_OPSET = 7
@@ -38,6 +39,7 @@ def read_onnx(
     """`shapes` pins inputs' open dimensions. An input in `fixed` becomes that constant, and is no input."""
     model = source if isinstance(source, onnx.ModelProto) else load_onnx(source)
     reading = Reading({(f.domain, f.name, f.overload): f for f in model.functions})
+    _check_size(model, reading)
     _check_operators(model, reading)
     inputs, reading.notes = read_inputs(model.graph, shapes or {}, fixed or {})
     try:
@@ -78,6 +80,34 @@ def _name_inputs(error: NeedsConstant, inputs: dict[str, Value]) -> None:
     flags = " ".join("--fix " + shlex.quote(f"{name}=VALUE") for name in error.inputs)
     advice = f"depends on {', '.join(map(repr, error.inputs))}. If that never changes, fix it: {flags}"
     error.args = (f"{error}, but {advice if flags else 'changes as a loop runs'}",)
+
+
+def _check_size(model: onnx.ModelProto, reading: Reading) -> None:
+    """Counts the nodes without inlining: functions that each call the next twice make a small file huge."""
+    counts: dict[tuple[str, str, str], int] = {}
+
+    def count(nodes: Sequence[onnx.NodeProto], depth: int) -> int:
+        if depth > MAX_NESTING:
+            raise LimitError(f"the model's functions call each other more than {MAX_NESTING} deep")
+        total = 0
+        for node in nested_nodes(nodes):
+            key = node.domain, node.op_type, node.overload
+            _check_text(*key, node.name, *node.input, *node.output, *(each.name for each in node.attribute))
+            if key in reading.functions and key not in counts:
+                counts[key] = count(reading.functions[key].node, depth + 1)
+            total += 1 + counts.get(key, 0)
+        return total
+
+    _check_text(*(info.name for info in (*model.graph.input, *model.graph.output)))
+    if count(model.graph.node, 0) > MAX_NODES:
+        raise LimitError(f"the model has more than {MAX_NODES:,} nodes, with its functions inlined")
+
+
+def _check_text(*names: str | bytes) -> None:
+    """protobuf gives bytes for a string that is not UTF-8."""
+    for name in names:
+        if isinstance(name, bytes):
+            raise InputError(f"the model is damaged: the name {name[:60]!r} is not text; export it again")
 
 
 def _check_operators(model: onnx.ModelProto, reading: Reading) -> None:

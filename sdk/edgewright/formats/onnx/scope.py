@@ -67,7 +67,7 @@ class Scope:
         for node in _in_order(nodes):
             self.reading.nodes += 1
             if self.reading.nodes > MAX_NODES:
-                raise LimitError(f"the model has more than {MAX_NODES:,} nodes, with its functions inlined")
+                raise LimitError(f"the model has more than {MAX_NODES:,} nodes, with its loops unrolled")
             if self.depth:
                 self._read_node(node)
                 continue

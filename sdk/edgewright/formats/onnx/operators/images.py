@@ -85,11 +85,18 @@ def resize_(
 
 @onnx_op("Upsample", "Resize")
 def upsample(x: Value, scales: Value | Sequence[float], *, mode: str = "nearest") -> Value:
-    shrinks = isinstance(scales, Value) and (known(scales, "scales") < 1).any()
-    rounding = "ceil" if shrinks else "floor"
-    return resize_(
-        x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=rounding
-    )
+    factors = known(scales, "scales") if isinstance(scales, Value) else np.array(scales)
+    # The nearest element is the one before where an axis grows, and the one after where it shrinks.
+    for rounding, part in (("ceil", np.minimum(factors, 1)), ("floor", np.maximum(factors, 1))):
+        x = resize_(
+            x,
+            None,
+            part.tolist(),
+            mode=mode,
+            coordinate_transformation_mode="asymmetric",
+            nearest_mode=rounding,
+        )
+    return x
 
 
 def _linear_taps(position: Term) -> Taps:

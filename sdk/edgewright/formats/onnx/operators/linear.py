@@ -1,5 +1,6 @@
 """Matrix products, convolution and pooling."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import reduce as fold
 from operator import and_
@@ -16,6 +17,7 @@ from edgewright.ir.conv_transpose import conv_transpose, swap_filter
 from edgewright.ir.elementwise import absolute, add, mul, power, sqrt
 from edgewright.ir.formula import Term, at, index_map
 from edgewright.ir.graph import Shape, Value, constant
+from edgewright.ir.limits import MAX_UNROLLED_STEPS, MAX_WINDOW, LimitError, check_tensor
 from edgewright.ir.linear import Window
 from edgewright.ir.operator import require
 from edgewright.ir.reductions import mean, reduce
@@ -60,6 +62,8 @@ def window_of(
     auto_pad: str = "NOTSET",
 ) -> Window:
     """ONNX's attributes as a Window over an image of this size."""
+    if max(*taps, *strides, *dilations, *pads, 0) > MAX_WINDOW:
+        raise LimitError(f"its window has a size, stride or padding of more than {MAX_WINDOW:,}")
     window = Window.of(taps, strides, dilations)
     require(auto_pad in ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), f"bad auto_pad {auto_pad!r}")
     pairs = list(zip(pads[: len(taps)], pads[len(taps) :], strict=True)) if auto_pad != "VALID" else []
@@ -68,7 +72,11 @@ def window_of(
         totals = [max((size - 1) // stride * stride + span - size, 0) for size, stride, span in axes]
         pairs = [(total // 2, total - total // 2) for total in totals]
         pairs = pairs if auto_pad == "SAME_UPPER" else [(more, less) for less, more in pairs]
-    return Window.of(taps, strides, dilations, pairs)
+    window = Window.of(taps, strides, dilations, pairs)
+    check_tensor(
+        tuple(size + sum(pads) for size, pads in zip(space, window.pads, strict=True)), np.dtype(np.float32)
+    )
+    return window
 
 
 @onnx_op("Conv")
@@ -220,6 +228,8 @@ def conv_transpose_(
 ) -> Value:
     space = x.shape[2:]
     window = window_of(space, kernel_shape or w.shape[2:], strides, dilations, pads)
+    if math.prod(window.strides) > MAX_UNROLLED_STEPS:
+        raise LimitError(f"its strides multiply to more than {MAX_UNROLLED_STEPS}")
     extra = np.array(output_padding or [0] * len(space))
     if output_shape or auto_pad.startswith("SAME"):
         wanted = output_shape[-len(space) :] or np.multiply(space, window.strides)

@@ -131,6 +131,7 @@ def split_(
 ) -> list[Value]:
     total, count = x.shape[m.axis_of(x, axis)], num_outputs or outputs
     sizes = integers(split, "split")
+    require(num_outputs in (0, outputs), f"cannot split into {num_outputs} parts with {outputs} outputs")
     require(not sizes or sum(sizes) == total, f"cannot split {total} elements into {sizes}")
     edges = accumulate(sizes or [-(-total // count)] * outputs, initial=0)
     return [m.sliced(x, {axis: slice(start, stop)}) for start, stop in pairwise(edges)]
