@@ -8,14 +8,20 @@ import pytest
 
 from edgewright.build.toolchain import compile_c
 from edgewright.codegen import generate
+from edgewright.devices.emulator import emulator_command
 from edgewright.ir import Graph, evaluate, placeholder
 from edgewright.targets.boards import find_board, host_machine, misfit
 from edgewright.targets.cpu import Cpu
 
 BOARDS = {
     "c": "host",
+    "armv6": "rpi-zero",
+    "neon32": "rpi4-32bit",
     "neon": "rpi4",
     "neon-dot": "rpi5",
+    "rv64": "visionfive2",
+    "rvv128": "riscv64-v",
+    "rvv256": "bpi-f3",
     "avx2": "x86-64-v3",
     "avx512": "x86-64-v4",
     "avx512-vnni": "x86-64-vnni",
@@ -28,9 +34,9 @@ every_isa = pytest.mark.parametrize(
 def launcher(board):
     if not misfit(host_machine(), board.arch, board.features):
         return []
-    if board.arch != "aarch64":
+    if board.arch == "x86_64":
         pytest.skip(f"this machine cannot run code for {board.name}")
-    return ["qemu-aarch64", "-cpu", board.emulator.cpu, "-L", "/usr/aarch64-linux-gnu"]
+    return emulator_command(board)
 
 
 def run(graph, inputs, isa, threads=1, flags=()):
