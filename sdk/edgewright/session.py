@@ -253,7 +253,12 @@ def _check_release(folder: Path, manifest: dict[str, Any]) -> None:
         raise InputError(f"{built} ({manifest['arch']}), but this Python is {arch}. Build it for this board.")
     if sys.platform == "linux":
         with Path("/proc/cpuinfo").open() as info:
-            flags = next((line.split() for line in info if re.match(r"(flags|Features)\s*:", line)), [])
+            line = next((line for line in info if re.match(r"(flags|Features|isa)\s*:", line)), "")
+        flags = line.split()
+        if riscv := re.search(r"rv64([a-z]+)(\w*)", line):
+            flags = [*riscv[1], *riscv[2].split("_")]
+        elif arch == "32-bit" and "asimd" in flags:  # a 64-bit kernel, whose CPU has all the 32-bit features
+            flags = manifest["features"]
         if missing := sorted(set(manifest["features"]) - set(flags)):
             raise InputError(f"{built}, but this CPU lacks {', '.join(missing)}. Build it for this board.")
     # The weights are too big to hash at each start. The model itself checks which build they come from.

@@ -14,8 +14,13 @@ _TAKEN_HEADERS = """alloca assert complex cpuid ctype edge edge_model edge_pool 
     fenv float limits locale malloc math memory pool pthread sched search signal stddef stdint stdio stdlib
     string strings time unistd wchar"""
 
-# Where each feature's bit is: in the kernel's AT_HWCAP on Arm; and in CPUID's leaf and register on x86.
-_ARM_BITS = {"asimd": 1, "atomics": 8, "asimdhp": 10, "asimdrdm": 12, "asimddp": 20}
+# Where each feature's bit is: in a word from the kernel; or, on x86, in CPUID's leaf and register.
+_KERNEL_BITS = {
+    ("aarch64", "AT_HWCAP"): {"asimd": 1, "atomics": 8, "asimdhp": 10, "asimdrdm": 12, "asimddp": 20},
+    ("aarch64", "AT_HWCAP2"): {"i8mm": 13},
+    ("armhf", "AT_HWCAP"): {"vfp": 6, "edsp": 7, "neon": 12, "vfpv4": 16, "idiva": 17},
+    ("riscv64", "AT_HWCAP"): {letter: ord(letter) - ord("a") for letter in "mafdcv"},
+}
 _X86_BITS = {
     (1, "c"): {"fma": 12, "movbe": 22, "f16c": 29},
     (7, "b"): {"avx2": 5, "bmi2": 8, "avx512f": 16, "avx512dq": 17, "avx512bw": 30, "avx512vl": 31},
@@ -96,8 +101,17 @@ def _cpu_check(name: str, board: Board) -> str:
         for (leaf, register), bits in _X86_BITS.items():
             if tests := refusal(register, bits):
                 lines += [f"if (!__get_cpuid_count({leaf}, 0, &a, &b, &c, &d)) b = c = 0;", *tests]
-    elif board.arch == "aarch64" and board.os == "linux":
-        include, lines = "#include <sys/auxv.h>\n", refusal("getauxval(AT_HWCAP)", _ARM_BITS)
+    elif board.os == "linux":
+        include = "#include <sys/auxv.h>\n"
+        for (arch, word), bits in _KERNEL_BITS.items():
+            lines += refusal(f"getauxval({word})", bits) if arch == board.arch else []
+    if board.isa.startswith("rvv"):
+        width = board.isa.removeprefix("rvv")
+        lines += [
+            "unsigned long vlenb;",
+            '__asm__ volatile("csrr %0, 0xc22" : "=r"(vlenb));',
+            f'if (8 * vlenb < {width}) return "{name} needs {width}-bit vectors, which this CPU lacks";',
+        ]
     body = "".join(f"    {line}\n" for line in [*lines, "return 0;"])
     return f'#include "{name}.h"\n{include}\nconst char *{name}_check_cpu(void) {{\n{body}}}\n'
 

@@ -3,7 +3,7 @@
 import re
 
 from edgewright.devices.connection import Connection, printable
-from edgewright.targets.boards import Machine
+from edgewright.targets.boards import Machine, cpu_features
 
 #: glibc's dynamic loader, by the architecture of the programs that it starts.
 LOADERS = {
@@ -50,11 +50,10 @@ def parse_probe(text: str) -> Machine:
         libc = "musl"
     else:
         libc = "glibc" if with_glibc else "unknown"
-    # Big and little cores can differ, and a thread may land on either.
-    per_core = [frozenset(line.split()) for line in values("flags|Features")] or [frozenset()]
+    arch = with_glibc[0] if with_glibc else kernel
     return Machine(
-        arch=with_glibc[0] if with_glibc else kernel,
-        features=frozenset.intersection(*per_core),
+        arch=arch,
+        features=cpu_features(text, arch),
         cores=int(first("cores")) if first("cores").isdigit() else len(values("processor")) or 1,
         memory_bytes=int(first("MemTotal").removesuffix("kB") or 0) << 10,
         libc=libc,

@@ -120,7 +120,7 @@ def board_for(machine: Machine) -> Board:
     if candidates := named or alike or generic:
         return max(candidates, key=lambda board: len(board.features))
     reason = misfit(machine, machine.arch, ()) or f"no board has {machine.arch} programs"
-    advice = "Install a 64-bit Linux with glibc on it, or describe it in a board file of your own."
+    advice = "Install a Linux with glibc on it, or describe it in a board file of your own."
     raise InputError(f"No known board fits this device: {reason}. {advice}")
 
 
@@ -163,6 +163,17 @@ def require_fit(
         )
 
 
+def cpu_features(cpuinfo: str, arch: str) -> frozenset[str]:
+    """Those that every core has: big and little ones can differ, and a thread may land on either."""
+    cores = [line.split() for line in re.findall(r"^(?:flags|Features)[ \t]*:(.*)", cpuinfo, re.MULTILINE)]
+    for letters, words in re.findall(r"^isa[ \t]*: *rv64([a-z]+)(\w*)", cpuinfo, re.MULTILINE):
+        cores.append([*letters, *words.split("_")[1:]])
+    features = frozenset.intersection(*map(frozenset, cores or [[]]))
+    if arch == "armhf" and "asimd" in features:  # a 64-bit kernel names them in its own way
+        return features | {"vfp", "edsp", "neon", "vfpv4", "idiva"}
+    return features
+
+
 @cache
 def host_machine() -> Machine:
     arch = platform.machine().replace("arm64", "aarch64")
@@ -170,12 +181,13 @@ def host_machine() -> Machine:
     if sys.platform == "darwin":
         return Machine(arch, _mac_features(arch), os.cpu_count() or 1, memory, os="macos")
     info = Path("/proc/cpuinfo").read_text()
-    flags = re.search(r"^(?:flags|Features)\s*:(.*)", info, re.MULTILINE)
+    if sys.maxsize < 1 << 32:
+        arch = "armhf" if arch.startswith(("arm", "aarch64")) else arch.replace("x86_64", "i686")
     tree = Path("/proc/device-tree/model")
     libc, version = platform.libc_ver()
     return Machine(
-        arch if sys.maxsize > 1 << 32 else {"aarch64": "armhf", "x86_64": "i686"}.get(arch, arch),
-        frozenset(flags[1].split() if flags else ()),
+        arch,
+        cpu_features(info, arch),
         len(os.sched_getaffinity(0)),
         memory,
         libc or "musl",
