@@ -205,7 +205,7 @@ static void commit(void) {
     attach(model.text, id.text);
     unlock_store();
     outlive_link(0);
-    note(changes ? "activated" : "unchanged");
+    if (strcmp(model.text, SCRATCH)) note(changes ? "activated" : "unchanged");
     edge_send(EDGE_DONE, store_root, strlen(store_root));
 }
 

@@ -28,7 +28,9 @@ class Link:
                 for source, sink in ((client, server), (server, client)):
                     source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     line = queue.SimpleQueue()
-                    threading.Thread(target=self._take, args=(source, line, source is client, dead), daemon=True).start()
+                    threading.Thread(
+                        target=self._take, args=(source, line, source is client, dead), daemon=True
+                    ).start()
                     threading.Thread(target=self._give, args=(line, sink, source), daemon=True).start()
 
     def _take(self, source, line, upstream, dead):

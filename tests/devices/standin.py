@@ -65,10 +65,14 @@ def _download(work):
     }
     apt = [f"-o{key}={value}" for key, value in settings.items()]
     # The machine's hooks would act on its own lists and caches.
-    (work / "apt.conf").write_text("#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n")
+    (work / "apt.conf").write_text(
+        "#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n"
+    )
     apt += ["-c", work / "apt.conf"]
     subprocess.run(["apt-get", *apt, "update"], capture_output=True, timeout=900)  # some sources lack arm64
-    kernel = re.search(rb"Depends: (linux-image-\S+)", _run("apt-cache", *apt, "depends", "linux-image-arm64"))
+    kernel = re.search(
+        rb"Depends: (linux-image-\S+)", _run("apt-cache", *apt, "depends", "linux-image-arm64")
+    )
     _run("apt-get", *apt, "install", "-y", "--download-only", "--no-install-recommends", *_PACKAGES)
     _run("apt-get", *apt, "download", kernel[1].decode(), cwd=work)
 

@@ -7,10 +7,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from onnx import helper, numpy_helper
 
 from edgewright.build.release import write_files
 from edgewright.build.runner import plan_files
 from edgewright.build.toolchain import compile_c, find_toolchain
+from edgewright.devices.prompts import Prompts
 from edgewright.package import Manifest, Package, Tensor, seal
 from edgewright.resources import resource
 from edgewright.targets.boards import find_board
@@ -77,10 +79,36 @@ def toy(scale=2, behaviour="right", *, name="toy", board="host", weights_bytes=6
     return Package.temporary(fill)
 
 
+def wide_model(side):
+    """Two inputs and three outputs, of types that leave each other misaligned."""
+    weights = np.random.default_rng(0).normal(size=(side, side)).astype(np.float32)
+    nodes = [
+        helper.make_node("Greater", ["n", "zero"], ["positive"]),
+        helper.make_node("MatMul", ["x", "w"], ["y"]),
+        helper.make_node("Neg", ["n"], ["minus"]),
+    ]
+    info = helper.make_tensor_value_info
+    inputs = [info("n", 7, [3]), info("x", 1, [4, side])]
+    outputs = [info("positive", 9, [3]), info("y", 1, [4, side]), info("minus", 7, [3])]
+    constants = [numpy_helper.from_array(weights, "w"), numpy_helper.from_array(np.int64(0), "zero")]
+    graph = helper.make_graph(nodes, "wide", inputs, outputs, constants)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
+
+
+class Typist(Prompts):
+    def __init__(self, *answers):
+        super().__init__()
+        self.answers, self.questions = list(answers), []
+
+    def ask(self, question, secret=False):
+        self.questions.append(question)
+        return self.answers.pop(0) if self.answers else None
+
+
 def active(store, *packages):
     """Which of the packages is current in the store, byte for byte. Fails if it is none of them."""
     current = Path(store, "models", packages[0].name, "current")
-    package = {package.release: package for package in packages}[current.resolve().name]
+    package = {package.release: package for package in packages}[current.readlink().name]
     for name in package.files:
         assert (current / name).read_bytes() == (package.folder / name).read_bytes(), name
     assert os.access(current / "runner", os.X_OK)
@@ -106,6 +134,8 @@ EDGE = [sys.executable, "-c", "from edgewright.cli import main; main()"]
 def edge(*words, **options):
     """The command, in a process of its own with no terminal."""
     command = [*EDGE, *map(str, words)]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300, **options)
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300, **options
+    )
     assert "Traceback" not in done.stderr, done.stderr
     return done

@@ -10,6 +10,7 @@ from edgewright.package import Manifest, Package
 from edgewright.targets.boards import Board, Machine, board_for
 
 Bytes = bytes | bytearray | memoryview
+COMPLAINT_BYTES = 600
 _STARTED = re.compile(rb"\nedgewright-shell (\d+)\n")
 
 
@@ -48,6 +49,10 @@ class Pipe(ABC):
 
     @abstractmethod
     def end_input(self) -> None: ...
+
+    @abstractmethod
+    def complaints(self) -> str:
+        """The end of what came on stderr since the last call."""
 
     @abstractmethod
     def last_words(self) -> str:

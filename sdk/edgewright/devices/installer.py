@@ -21,7 +21,7 @@ _SCRIPT = """#!/bin/sh
 # It checks the release on this device before it makes it the active one. Installer format 1.
 name={name} board={board} release={release}
 root={root}
-[ -n "$1" ] && root=$1
+root=${{1:-${{EDGE_REMOTE_DIR:-$root}}}}
 fail() {{ printf 'Error: %s\\n' "$1" >&2; exit "$2"; }}
 case $root in -*) fail "usage: sh $0 [FOLDER]" 2 ;; esac
 [ -f "$0" ] || fail "save this installer as a file, and run that" 2

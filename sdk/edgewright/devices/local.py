@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import weakref
 
-from edgewright.devices.connection import Bytes, Connection, Limits, Pipe, printable
+from edgewright.devices.connection import COMPLAINT_BYTES, Bytes, Connection, Limits, Pipe, printable
 from edgewright.targets.boards import Board, Machine, host_board, host_machine
 
 
@@ -17,6 +17,7 @@ class ProcessPipe(Pipe):
         self._socket, theirs = socket.socketpair()  # unlike a pipe, it has time limits
         self._socket.settimeout(silence)
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        self._heard = 0
         with theirs:
             # In a session of its own, Ctrl-C does not reach it halfway through an activation.
             self._process = subprocess.Popen(
@@ -36,12 +37,16 @@ class ProcessPipe(Pipe):
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
 
-    def last_words(self) -> str:
+    def complaints(self) -> str:
         if self._errors.closed:
-            return "it was closed"
-        status = self._wait()
+            return ""
         errors = self._errors.fileno()
-        said = printable(os.pread(errors, 600, max(0, os.fstat(errors).st_size - 600)))
+        start, self._heard = self._heard, os.fstat(errors).st_size
+        return printable(os.pread(errors, COMPLAINT_BYTES, max(start, self._heard - COMPLAINT_BYTES)))
+
+    def last_words(self) -> str:
+        status = self._wait()
+        said = self.complaints()
         if status is not None and status < 0:
             return f"{signal.strsignal(-status)}. {said}".strip(". ")
         return said or f"exit status {status}"

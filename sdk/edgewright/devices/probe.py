@@ -15,7 +15,7 @@ LOADERS = {
 }
 _NARROW = {"aarch64": "armhf", "x86_64": "i686"}
 
-_SCRIPT = f"""
+SCRIPT = f"""
 echo "system: $(uname -s)"
 echo "kernel: $(uname -m)"
 for file in {" ".join(LOADERS.values())} /lib/ld-musl-*; do [ -e "$file" ] && echo "loader: $file"; done
@@ -31,7 +31,7 @@ true
 
 
 def probe(connection: Connection) -> Machine:
-    return parse_probe(connection.run(_SCRIPT).decode(errors="replace").replace("\0", ""))
+    return parse_probe(connection.run(SCRIPT).decode(errors="replace").replace("\0", ""))
 
 
 def parse_probe(text: str) -> Machine:

@@ -63,6 +63,8 @@ class Runner:
             errors="replace"
         )
 
+        pipe.complaints()  # those of the login
+
     def call(self, kind: Kind, *fields: Field, seconds: float | None = None) -> bytearray:
         """Sends a request, and returns the payload of its answer."""
         return self._exchange(frame(kind, *fields), Kind.DONE, seconds or self.connection.limits.request)
@@ -124,12 +126,19 @@ class Runner:
             if kind == wanted:
                 return payload
             if kind == Kind.ERROR:
-                failure = DamagedError if payload[0] == _DAMAGED else RunnerError
-                raise failure(f"On {name}, {printable(bytes(payload[4:])).rstrip('.')}.")
+                raise self._refusal(payload)
             if kind == Kind.NOTE:
                 self.on_note(printable(bytes(payload)))
             if wanted and time.monotonic() > deadline:
                 raise SilenceError(f"The runner on {name} did not finish in {seconds:g} s, and was stopped.")
+
+    def _refusal(self, payload: bytearray) -> RunnerError:
+        message = f"On {self.connection.name}, {printable(bytes(payload[4:])).rstrip('.')}."
+        if payload[0] == _DAMAGED:
+            return DamagedError(message)
+        time.sleep(0.05)  # some runtimes give their reasons only on stderr, which may lag
+        said = self._pipe.complaints()
+        return RunnerError(f"{message} It printed: {said}" if said else message)
 
     def _read(self, size: int) -> bytearray:
         while len(self._buffer) < size:

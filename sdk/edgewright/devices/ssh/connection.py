@@ -11,7 +11,15 @@ from typing import Any
 
 import paramiko
 
-from edgewright.devices.connection import Bytes, Connection, Limits, LinkError, Pipe, printable
+from edgewright.devices.connection import (
+    COMPLAINT_BYTES,
+    Bytes,
+    Connection,
+    Limits,
+    LinkError,
+    Pipe,
+    printable,
+)
 from edgewright.devices.probe import probe
 from edgewright.devices.prompts import Prompts
 from edgewright.devices.ssh.config import Host, resolve
@@ -74,7 +82,7 @@ class ChannelPipe(Pipe):
             try:
                 if not (more := self._channel.recv_stderr(1 << 16)):
                     return
-                self._errors = (self._errors + more)[-600:]
+                self._errors = (self._errors + more)[-COMPLAINT_BYTES:]
             except TimeoutError:
                 continue
             except _BROKEN:
@@ -103,10 +111,14 @@ class ChannelPipe(Pipe):
         with contextlib.suppress(*_BROKEN):
             self._channel.shutdown_write()
 
+    def complaints(self) -> str:
+        said, self._errors = self._errors, b""
+        return printable(said)
+
     def last_words(self) -> str:
         self._channel.status_event.wait(2)
         self._drain.join(1)
-        said, status = printable(self._errors), self._channel.exit_status
+        said, status = self.complaints(), self._channel.exit_status
         return (
             f"it crashed or was killed. {said}".strip(". ") if status < 0 else said or f"exit status {status}"
         )
