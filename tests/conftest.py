@@ -54,3 +54,21 @@ def edge(tmp_path, user_environment):
         return Finished(done.returncode, done.stdout, done.stderr)
 
     return run
+
+
+@pytest.fixture
+def edge_here(tmp_path, user_environment, monkeypatch):
+    """As `edge`, but in this process, which saves its start."""
+    from click.testing import CliRunner
+
+    from edgewright.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", user_environment["HOME"])
+
+    def run(*arguments, status=0):
+        done = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert done.exit_code == status, done.output
+        return Finished(done.exit_code, done.stdout, done.stderr)
+
+    return run

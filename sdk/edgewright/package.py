@@ -90,6 +90,7 @@ class Manifest:
             manifest = Manifest(**{f.name: table[f.name] for f in fields(Manifest) if f.name in table})
             too_big = sum(file.size for file in manifest.files.values()) > MAX_BYTES
             check_name(manifest.name)
+            _check_types(manifest)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{origin} has a damaged manifest ({error!r}). Build it again.") from None
         if too_big:
@@ -98,6 +99,20 @@ class Manifest:
             if not _FILE_NAME.fullmatch(name) or name == MANIFEST:
                 raise InputError(f"{origin} names a file outside its own folder, {name!r}. Build it again.")
         return manifest
+
+
+def _check_types(manifest: Manifest) -> None:
+    import numpy as np
+
+    for each in fields(manifest):
+        value = getattr(manifest, each.name)
+        if each.type in ("int", "str") and type(value).__name__ != each.type:
+            raise TypeError(f"{each.name} is {value!r}")
+    for tensor in (*manifest.inputs, *manifest.outputs, *manifest.states):
+        if np.dtype(tensor.dtype).kind not in "biuf" or not all(
+            type(n) is int and n >= 0 for n in tensor.shape
+        ):
+            raise TypeError(f"{tensor} is no tensor")
 
 
 def check_name(name: str) -> str:
@@ -233,6 +248,6 @@ def _unpack(path: Path, folder: Path) -> None:
                 raise InputError(f"{damaged}: {name} fails its checksum. Copy or build it again.")
             (folder / MANIFEST).write_bytes(text)
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
     except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, RuntimeError, ValueError) as error:
         raise InputError(f"{damaged}: {error}. Copy or build it again.") from None

@@ -14,6 +14,8 @@ from edgewright.resources import resource
 
 LIMIT_BYTES = 4 << 30
 _HOUR = 3600
+# Tells backup tools to skip a folder, and tells us that it is ours to prune.
+_MARK = "CACHEDIR.TAG"
 
 
 def cache_folder() -> Path:
@@ -54,6 +56,8 @@ def cached(kind: str, key: str, make: Callable[[Path], object]) -> Path:
         ) from None
     try:
         make(partial)
+        if not (mark := folder.parent / _MARK).exists():
+            mark.write_text("Signature: 8a477f597d28d172789f06886806bc55\n")
         try:
             partial.rename(folder)
         except OSError:
@@ -73,7 +77,8 @@ def _prune() -> None:
     stamp.touch()
     total = 0
     try:
-        entries = [(entry.stat().st_mtime, entry) for entry in cache_folder().glob("*/" + "[0-9a-f]" * 32)]
+        kinds = [mark.parent for mark in cache_folder().glob(f"*/{_MARK}")]
+        entries = [(entry.stat().st_mtime, entry) for kind in kinds for entry in kind.glob("[0-9a-f]" * 32)]
         for used, entry in sorted(entries, reverse=True):
             total += sum(file.lstat().st_size for file in entry.rglob("*"))
             if total > LIMIT_BYTES and time.time() - used > 24 * _HOUR:

@@ -1,0 +1,205 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+
+import numpy as np
+import onnx
+import pytest
+
+import edgewright as ew
+from edgewright.cli import COMMANDS
+from small_models import (
+    DIGITS,
+    DIGITS_DATA,
+    PIXELS,
+    assert_close,
+    dense,
+    digit_samples,
+    in_onnxruntime,
+    parse,
+)
+
+SEVEN, LABELS = DIGITS.with_name("seven.pgm"), DIGITS.with_name("labels.txt")
+
+
+def imported(finished):
+    """The top-level packages that PYTHONPROFILEIMPORTTIME listed."""
+    lines = (line for line in finished.err.splitlines() if line.startswith("import time:"))
+    return {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
+
+
+def test_help_imports_nothing_heavy(edge):
+    for arguments in (["--help"], ["profile", "--help"]):
+        modules = imported(edge(*arguments, PYTHONPROFILEIMPORTTIME="1"))
+        assert "click" in modules
+        assert not modules & {"numpy", "onnx", "onnxruntime", "paramiko", "rich", "torch"}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help_and_json(edge_here, command):
+    assert command in edge_here("--help").out
+    assert "--json" in edge_here(command, "--help").out
+
+
+@pytest.mark.slow
+def test_an_unchanged_deploy_reads_no_model_and_sends_nothing(edge):
+    first = edge("deploy", DIGITS, "--data", DIGITS_DATA, "--json").json["devices"][0]
+    again = edge("deploy", DIGITS, "--data", DIGITS_DATA, "--json", PYTHONPROFILEIMPORTTIME="1")
+    assert first["bytes_sent"] > 0
+    assert again.json["devices"][0]["bytes_sent"] == 0
+    assert again.json["devices"][0]["models"] == first["models"]
+    assert not imported(again) & {"onnx", "onnxruntime", "torch"}
+
+
+@pytest.mark.slow
+def test_after_init_the_bare_commands_work(edge_here, tmp_path):
+    shutil.copy(DIGITS, tmp_path / "my net.onnx")
+    edge_here("init", "my net.onnx", "--threads", 2, "--data", DIGITS_DATA, *PIXELS)
+    stored = tomllib.loads((tmp_path / "edge.toml").read_text())
+    assert (stored["format"], stored["model"], stored["images"]["scale"]) == (1, "my net.onnx", "1/255")
+    (device,) = edge_here("deploy", "--board", "rpi5", "--json").json["devices"]
+    assert (device["ok"], device["emulated"], device["models"][0]["name"]) == (True, True, "my net")
+    profile = edge_here("profile", "--seconds", 0.05, "--json").json
+    assert (profile["emulated"], profile["threads"]) == (False, 2)
+    assert edge_here("inspect", "--threads", 3, "--board", "rpi4", "--json").json["threads"] == 3
+    assert "--force" in edge_here("init", DIGITS, status=2).err
+
+
+def test_the_config_of_one_model_does_not_name_another(edge_here, tmp_path):
+    (tmp_path / "edge.toml").write_text('model = "a.onnx"\nname = "production"\nboard = "rpi4"\n')
+    found = edge_here("inspect", DIGITS, "--json")
+    assert (found.json["name"], found.json["board"]) == ("digits", "rpi4")
+    assert "not used: name" in found.err
+
+
+def test_a_config_as_windows_saves_it_with_paths_relative_to_itself(edge_here, tmp_path):
+    (tmp_path / "app").mkdir()
+    onnx.save(parse("net (float[1, n] x) => (float[1, n] y) { y = Relu(x) }"), tmp_path / "app/net.onnx")
+    (tmp_path / "app/edge.toml").write_text('model = "net.onnx"\r\n[shapes]\r\nx = [1, 5]\r\n', "utf-8-sig")
+    assert edge_here("inspect", "--config", "app/edge.toml", "--json").json["outputs"][0]["shape"] == [1, 5]
+
+
+def test_run_writes_the_outputs_by_name(edge_here, tmp_path):
+    image = digit_samples()[0][0]
+    np.savez(tmp_path / "in.npz", image=image)
+    edge_here("run", DIGITS, "--input", "in.npz", "--output", "out.npz")
+    assert_close(dict(np.load(tmp_path / "out.npz")), in_onnxruntime(DIGITS, {"image": image}))
+
+
+@pytest.mark.parametrize("fold", [[], ["--fold-pixels"]])
+def test_a_package_remembers_how_to_read_an_image(edge_here, fold):
+    edge_here("build", DIGITS, *PIXELS, *fold, "-o", "d.edge")
+    assert (
+        edge_here("run", "d.edge", "-i", SEVEN, "--labels", LABELS, "--json").json["top"][0]["label"]
+        == "seven"
+    )
+    assert edge_here("verify", "d.edge", "--json").json["ok"]
+    assert edge_here("inspect", "d.edge", "--json").json["inputs"][0]["dtype"] == (
+        "uint8" if fold else "float32"
+    )
+    assert "board host, not rpi5" in edge_here("run", "d.edge", "-i", SEVEN, "--board", "rpi5", status=2).err
+
+
+def test_only_deploy_changes_what_is_active(edge_here):
+    edge_here("run", DIGITS, "-i", DIGITS_DATA)
+    edge_here("verify", DIGITS)
+    assert edge_here("status", "--json").json["devices"][0]["models"] == []
+
+
+def test_inspect_counts_the_work(edge_here, tmp_path):
+    onnx.save(dense(), tmp_path / "net.onnx")
+    found = edge_here("inspect", "net.onnx", "--board", "rpi5", "--json").json
+    assert found["macs"] == 24 * 32 + 32 * 16 + 16 * 8
+    assert found["weights_bytes"] >= 4 * found["macs"]
+    assert found["refusals"]["native"] == []
+    assert "make_q" in edge_here("inspect", "net.onnx").out
+
+
+def test_names_stay_text_on_the_terminal(edge_here, tmp_path):
+    model = dense()
+    model.graph.node[0].name = "[/bold]:smile:\x1b[2J"
+    onnx.save(model, tmp_path / "net.onnx")
+    assert r"[/bold]:smile:\x1b[2J" in edge_here("inspect", "net.onnx").out
+
+
+def test_fixed_inputs_and_states(edge_here, tmp_path):
+    text = "net (float[2] x, float k, float[2] s) => (float[2] y, float[2] t) { t = Add(x, s) y = Mul(t, k) }"
+    onnx.save(parse(text), tmp_path / "net.onnx")
+    np.savez(tmp_path / "in.npz", x=np.float32([1, 2]))
+    for k in (3, 4):
+        edge_here("run", "net.onnx", "--fix", f"k={k}", "--state", "s=t", "-i", "in.npz", "-o", "out.npz")
+        assert {name: a.tolist() for name, a in np.load(tmp_path / "out.npz").items()} == {"y": [k, 2 * k]}
+
+
+@pytest.mark.parametrize("ending", [".onnx", ".circle", ".tflite"])
+def test_convert_keeps_the_model(edge_here, tmp_path, ending):
+    edge_here("convert", DIGITS, "-o", f"out{ending}")
+    feed = {"image": digit_samples()[0][0]}
+    assert_close(ew.build(tmp_path / f"out{ending}").open().run(feed), in_onnxruntime(DIGITS, feed))
+
+
+def test_boards_and_doctor(edge_here):
+    names = {board["name"] for board in edge_here("boards", "--json").json["boards"]}
+    assert names >= {
+        "host",
+        "rpi5",
+        "rpi4",
+        "rpi3",
+        "rpi-zero2w",
+        "jetson-orin-nano",
+        "rock5b",
+        "aarch64",
+        "x86-64",
+    }
+    checks = {
+        check["what"]: check for check in edge_here("doctor", "--device", "local", "--json").json["checks"]
+    }
+    assert checks["Compiler for rpi5"]["ok"]
+    assert checks["Emulator for rpi5"]["ok"]
+    assert checks["Board"]["where"] == "local"
+
+
+def test_doctor_names_the_package_of_a_missing_emulator(edge, tmp_path):
+    assert "qemu-user" in edge("doctor", PATH=str(tmp_path)).out
+
+
+@pytest.mark.slow
+def test_the_api_is_silent_and_keeps_no_telemetry(tmp_path, user_environment):
+    script = f"""
+import edgewright as ew
+stages = []
+model = ew.load({str(DIGITS)!r})
+package = ew.build(model, progress=lambda stage, done, total: stages.append(stage))
+with ew.connect("local") as device:
+    assert ew.profile(package, device, model, seconds=0.02).references[0].name == "onnxruntime"
+assert "Compiling" in stages and callable(ew.build) and callable(ew.quantize)
+assert all(getattr(ew, name) for name in ew.__all__)
+"""
+    environment = {k: v for k, v in user_environment.items() if k not in ("ORT_DISABLE_TELEMETRY", "CI")}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    assert os.listdir(tmp_path / "home") == [".edgewright"]
+
+
+@pytest.mark.slow
+def test_a_terminal_gets_a_progress_bar_and_stdout_stays_json(tmp_path, user_environment):
+    onnx.save(dense(seed=int.from_bytes(os.urandom(4))), tmp_path / "net.onnx")
+    ours, theirs = os.openpty()
+    command = [sys.executable, "-m", "edgewright", "build", "net.onnx", "--json"]
+    environment = user_environment | {"TERM": "xterm"}
+    with subprocess.Popen(
+        command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, stderr=theirs
+    ) as child:
+        os.close(theirs)
+        drawn = b""
+        try:
+            while chunk := os.read(ours, 4096):
+                drawn += chunk
+        except OSError:  # the other end has closed
+            os.close(ours)
+        assert json.load(child.stdout)["files"] == ["net.edge"]
+    assert b"Reading the model" in drawn
+    assert b"\x1b[" in drawn
