@@ -181,7 +181,7 @@ assert all(getattr(ew, name) for name in ew.__all__)
     environment = {k: v for k, v in user_environment.items() if k not in ("ORT_DISABLE_TELEMETRY", "CI")}
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
-    assert os.listdir(tmp_path / "home") == [".edgewright"]
+    assert [path.name for path in (tmp_path / "home").iterdir()] == [".edgewright"]
 
 
 @pytest.mark.slow

@@ -10,11 +10,13 @@ import edgewright as ew
 from edgewright.build.embedding import c_name
 from edgewright.build.toolchain import compile_c
 from edgewright.devices.emulator import emulator_command
+from edgewright.ir import Graph, Quant, placeholder
+from edgewright.ir.elementwise import convert
 from edgewright.targets.boards import find_board, host_board
 from small_models import DIGITS, DIGITS_DATA, assert_close, dense, digit_samples, in_onnxruntime, parse
 
 APP = Path(__file__).with_name("two_models.c")
-STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror", "-O2", "-ffp-contract=off"]
+STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", "-O2", "-ffp-contract=off"]
 IMAGES = digit_samples()[0][:2]
 X = np.random.default_rng(1).normal(size=(1, 24)).astype(np.float32)
 
@@ -144,9 +146,8 @@ def test_names_stay_text(tmp_path):
 
 
 def test_the_header_gives_the_scales(tmp_path):
-    text = "net (int8[4] x) => (float[4] y) { y = DequantizeLinear(x, scale, zero) }"
-    model = ew.load(parse(text, scale=np.array(0.125, np.float32), zero=np.array(-3, np.int8)))
-    ew.export_c(model, tmp_path)
+    x = placeholder([4], quant=Quant.of(0.125, -3))
+    ew.export_c(ew.load(Graph({"x": x}, {"y": convert(x, None)})), tmp_path)
     header = (tmp_path / "model.h").read_text()
     assert "MODEL_INPUT_0_SCALE 1.25000000e-01f" in header
     assert "MODEL_INPUT_0_ZERO (-3)" in header

@@ -67,7 +67,9 @@ def test_torch_tensors(digits):
 
 
 def test_scalars_and_other_types():
-    text = "net (int64 n, bool[2] b, double[2] d) => (int64 m, double[2] e) { m = Neg(n) z = Neg(d) e = Where(b, d, z) }"
+    text = """net (int64 n, bool[2] b, double[2] d) => (int64 m, double[2] e) {
+        m = Neg(n) z = Neg(d) e = Where(b, d, z)
+    }"""
     session = ew.build(ew.load(parse(text))).open()
     for n in (7, np.int64(7), np.array(7, np.longlong)):
         outputs = session.run({"d": [1, 2.5], "n": n, "b": [True, False]})
@@ -263,5 +265,5 @@ assert os.wait()[1] == 0 and "edgewright" not in sys.modules
 print(before)
 """
     command = [sys.executable, "-ISB", "-c", script, packages[0].folder, tmp_path]
-    printed = subprocess.run(command, capture_output=True, check=True, timeout=60).stdout
+    printed = subprocess.check_output(command, timeout=60)
     assert_close({"y": np.float32(json.loads(printed))}, in_onnxruntime(dense(), {"x": X}))

@@ -95,7 +95,8 @@ class Page(HTMLParser):
 @pytest.mark.slow
 def test_the_report_in_a_browser(profile, tmp_path):
     profile.save_report(tmp_path / "report.html")
-    quiet = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+    quiet = """disable-gpu disable-quic no-first-run disable-background-networking disable-component-update
+        disable-sync"""
     flags = ["headless", *quiet.split(), *(["no-sandbox"] if os.geteuid() == 0 else []), "dump-dom"]
     flags += [f"user-data-dir={tmp_path}/browser", f"screenshot={tmp_path}/page.png", "window-size=1250,1500"]
     command = ["chromium", *(f"--{flag}" for flag in flags), (tmp_path / "report.html").as_uri()]

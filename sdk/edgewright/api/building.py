@@ -11,6 +11,7 @@ from edgewright.api.model import Model, load
 from edgewright.build.embedding import c_name, c_sources, cmake_file
 from edgewright.build.release import SelfCheck, assemble
 from edgewright.build.runtimes import Job, find_runtime
+from edgewright.build.runtimes.native import generate_for
 from edgewright.build.toolchain import compile_c, find_toolchain
 from edgewright.errors import EdgeError, InputError
 from edgewright.files import StrPath, write_file
@@ -137,14 +138,12 @@ def export_library(
 def _generate(
     model: Model, board: Board, threads: int | None, weights: Weights, verify: bool
 ) -> tuple[str, dict[str, str], dict[str, bytes]]:
-    from edgewright.codegen import generate
-
     if weights not in ("embed", "file"):
         raise InputError(f"weights must be 'embed' or 'file', not {weights!r}.")
     if verify:
         _self_check(model, verify)
     prefix = c_name(model.name)
-    library = generate(model.graph, board.cpu, thread_count(threads, board), prefix)
+    library = generate_for(model.graph, board, thread_count(threads, board), prefix)
     extras = {f"{prefix}.weights": library.weights} if weights == "file" else {}
     return prefix, c_sources(library, board, weights == "embed"), extras
 

@@ -8,6 +8,7 @@ from typing import Any
 from edgewright.api.building import thread_count
 from edgewright.api.model import Model
 from edgewright.build.runtimes import RUNTIMES, find_runtime
+from edgewright.build.runtimes.native import generate_for
 from edgewright.errors import EdgeError
 from edgewright.files import StrPath
 from edgewright.ir import Node
@@ -55,13 +56,11 @@ def _layer(node: Node) -> dict[str, Any]:
 
 
 def _on_board(model: Model, board: Board, threads: int | None) -> dict[str, Any]:
-    from edgewright.codegen import generate
-
     threads = thread_count(threads, board)
     refusals = {name: find_runtime(name).refusals(model.graph, board) for name in RUNTIMES}
     found: dict[str, Any] = {"board": board.name, "threads": threads, "refusals": refusals}
     try:
-        library = generate(model.graph, board.cpu, threads)
+        library = generate_for(model.graph, board, threads)
     except EdgeError as error:
         refusals["native"].append(str(error))
         return found

@@ -102,7 +102,8 @@ class Source:
             if answered and runtime != "onnx.reference":
                 return
             try:
-                outputs = stream(self.graph, self.open(runtime), feeds)
+                with np.errstate(all="ignore"):
+                    outputs = stream(self.graph, self.open(runtime), feeds)
             except Exception:  # they raise all kinds, for an opset or a type that they lack
                 if runtime == EVALUATOR:
                     raise
