@@ -194,7 +194,9 @@ class _Release:
     def _load(self, manifest: dict[str, Any], threads: int | None) -> None:
         if threads is not None and threads < 1:
             raise InputError(f"A session needs at least one thread, not {threads}.")
-        self._glue = glue = _load_glue(self.folder / "session.so", manifest["files"]["session.so"]["sha256"])
+        self._glue = glue = _load_glue(
+            self.folder / "python-call.so", manifest["files"]["python-call.so"]["sha256"]
+        )
         memory = _allocate([manifest[f"{part}_bytes"] for part in ("weights", "arena", "state")])
         with (self.folder / "weights.bin").open("rb") as weights:
             weights.readinto(memory[0].data)
@@ -263,7 +265,7 @@ def _check_release(folder: Path, manifest: dict[str, Any]) -> None:
             raise InputError(f"{built}, but this CPU lacks {', '.join(missing)}. Build it for this board.")
     # The weights are too big to hash at each start. The model itself checks which build they come from.
     whole = {"weights.bin": (folder / "weights.bin").stat().st_size == manifest["weights_bytes"]}
-    for name in ("model.so", "session.so"):
+    for name in ("model.so", "python-call.so"):
         found = hashlib.sha256((folder / name).read_bytes()).hexdigest()
         whole[name] = found == manifest["files"][name]["sha256"]
     if wrong := [name for name in whole if not whole[name]]:

@@ -34,7 +34,7 @@ class Native(Runtime):
         glue = {"python.c": resource("runners/python.c")}
         files = {
             "model.so": compile_c({**model, **pool}, job.board, "shared", toolchain=job.toolchain),
-            "session.so": compile_c(glue | pool, job.board, "shared", toolchain=job.toolchain),
+            "python-call.so": compile_c(glue | pool, job.board, "shared", toolchain=job.toolchain),
             "session.py": Path(__file__).parents[2] / "session.py",
         }
         steps = json.dumps([asdict(step) for step in library.steps], default=lambda number: number.item())
