@@ -6,9 +6,10 @@ from functools import cached_property
 from edgewright.ir.graph import Shape, Value, constant
 from edgewright.kernels.copies import copy
 from edgewright.kernels.dense import Dense
-from edgewright.kernels.epilogue import Output
+from edgewright.kernels.epilogue import Group, Output
 from edgewright.kernels.frame import Frame, aligned
 from edgewright.kernels.operators import TO_PIXELS
+from edgewright.kernels.reduce import Reducer
 from edgewright.kernels.stage import Rows, Stage, Targets
 from edgewright.kernels.view import View
 from edgewright.simd.code import Span
@@ -29,6 +30,7 @@ class Chain:
     band: int
     parts: int = 1
     split: str = "rows"
+    summary: Group | None = None  # a reduction along each row of the result
 
     @cached_property
     def share(self) -> int:
@@ -132,10 +134,23 @@ class ChainWriter:
                 start = f.counter(most(start * stage.window.strides[0] - stage.window.pads[0][0], 0))
                 self.done.insert(0, start)
             if chain.band >= chain.share:
-                self._make(len(self.rings), first, stop)
+                self._band(first, stop)
                 continue
             for y in f.loop(first, stop, chain.band):
-                self._make(len(self.rings), y, f.let(least(y + chain.band, stop)))
+                self._band(y, f.let(least(y + chain.band, stop)))
+
+    def _band(self, first: Index, stop: Index) -> None:
+        f, last, summary = self.f, self.stages[-1], self.chain.summary
+        self._make(len(self.rings), first, stop)
+        if summary is None:
+            return
+        reducer = Reducer(f, summary.nodes[0].attrs["kind"])
+        width = self.chain.channel_granule if self.channels else f.lanes * f.isa.registers // 4
+        for y in f.loop(first, stop):
+            for channel, count in f.chunks(last.channels, width, self.channels):
+                at = (*self.batch, y, 0, channel)
+                totals = reducer.columns(f.view(last.group.output).at(*at), last.width, last.channels, count)
+                f.store(f.view(summary.output).at(*at), totals, count)
 
     def _needed(self, i: int, stop: Index) -> Index:
         """The rows of its source that stage `i` needs for its own up to `stop`."""

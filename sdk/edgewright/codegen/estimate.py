@@ -8,6 +8,8 @@ from edgewright.targets.cpu import Cpu
 
 # Cycles that moving one vector adds to a kernel, from the second-level cache and from beyond it.
 NEAR, FAR = 0.6, 2.5
+ACROSS = 6.0  # that storing one adds when other cores have had the memory
+ROOM = 1.0  # what each vector of scratch memory is worth, to keep the arena small
 CALL_CYCLES = 30  # of starting a stage on a row
 MEMORY_CYCLES = 7  # that main memory takes for a vector, all cores together
 
@@ -56,6 +58,7 @@ def cycles(chain: Chain, cpu: Cpu) -> float:
     # Dividing channels makes every part read the whole input, much of which other cores wrote.
     moved = read * (shares[0] if ways == 1 else 1) + last.group.output.nbytes * shares[-1]
     traffic += moved * level(moved + weights) + (ways > 1) * (read + last.group.output.nbytes / ways) * FAR
+    traffic += (chain.parts > 1) * last.group.output.nbytes * shares[-1] * ACROSS + held * chain.parts * ROOM
     # Large weights come from main memory. That mostly overlaps with the rest, but cores share it.
     streamed = all_weights * MEMORY_CYCLES * (all_weights > 4 * cpu.l2_bytes)
     return (

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from edgewright.codegen import peepholes, products
+from edgewright.codegen import peepholes, products, scales
 from edgewright.codegen.groups import runs
 from edgewright.errors import UnsupportedError
 from edgewright.ir.elementwise import cast, convert, mul, sub
@@ -13,6 +13,7 @@ from edgewright.ir.graph import Graph, Node, Quant, Value, constant
 from edgewright.ir.integer import load, spell_out, store, sums_integers
 from edgewright.ir.movement import gather
 from edgewright.ir.operator import apply_many, only_moves
+from edgewright.ir.reductions import reduce
 from edgewright.ir.rewrite import decompose, remake, rewrite, transform
 from edgewright.kernels.registry import FALLBACKS, LOWERINGS
 from edgewright.passes import channels_last
@@ -27,7 +28,8 @@ def lower(graph: Graph, isa: InstructionSet) -> tuple[Graph, Quants]:
         graph = _stored_as(graph, isa.multipliers["int8"].activation)
     graph, quants = _spelled_out(graph, isa)
     graph = transform(decompose(graph, runs), _float_products)
-    graph = rewrite(graph, [*peepholes.RULES, *LOWERINGS])
+    graph = rewrite(graph, [*peepholes.RULES, *scales.RULES, *LOWERINGS])
+    graph = transform(graph, partial(_rows_first, graph))
     while not all(map(runs, graph.nodes)):
         graph = decompose(transform(graph, _fall_back), runs)
     return graph, {value: quants[value.name] for value in graph.users if _stands_for(value, quants)}
@@ -109,6 +111,15 @@ def _float_products(node: Node, inputs: list[Value]) -> list[Value] | None:
     if products.takes(node) and node.output.dtype == np.float32 and inputs[0].data is None:
         return [products.float_product(node, inputs[0])]
     return None
+
+
+def _rows_first(graph: Graph, node: Node, inputs: list[Value]) -> list[Value] | None:
+    """Squeeze-excite sums an image that is needed again. Whoever makes a row can sum it while it is at hand."""
+    if node.op != "reduce" or node.attrs["axes"] != (1, 2) or node.inputs[0].rank != 4:
+        return None
+    if len(graph.users[node.inputs[0]]) == 1 or min(node.inputs[0].shape[1:3]) == 1:
+        return None
+    return [reduce(reduce(inputs[0], node.attrs["kind"], [2]), node.attrs["kind"], [1])]
 
 
 def _fall_back(node: Node, inputs: list[Value]) -> list[Value] | None:

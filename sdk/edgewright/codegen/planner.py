@@ -3,13 +3,13 @@
 import hashlib
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from edgewright.codegen import estimate
 from edgewright.codegen.chain import Chain
 from edgewright.codegen.groups import is_stage
 from edgewright.ir.graph import Graph, Shape
-from edgewright.kernels import winograd
+from edgewright.kernels import reduce, winograd
 from edgewright.kernels.channelwise import Channelwise
 from edgewright.kernels.choices import Choices
 from edgewright.kernels.dense import Dense
@@ -49,7 +49,20 @@ def plan(graph: Graph, groups: list[Group], cpu: Cpu, threads: int, choices: Cho
     for run in runs.values():
         for members, step in planner.divide(run):
             steps.update(dict.fromkeys(members[:-1]) | {members[-1]: step})
+    for group in filter(_reduces_rows, groups):
+        maker = makers.get(group.nodes[0].inputs[0])
+        made = steps[maker] if maker else None
+        if maker and made and isinstance(chain := made.work, Chain) and not chain.summary:
+            if chain.stages[-1].shape == maker.output.shape:
+                steps[maker], steps[group] = replace(made, work=replace(chain, summary=group)), None
     return [step for step in steps.values() if step]
+
+
+def _reduces_rows(group: Group) -> bool:
+    node = group.anchor
+    if not node or group.tail or node.op != "reduce":
+        return False
+    return node.attrs["axes"] == (2,) and node.output.rank == 4 and reduce.takes(node)
 
 
 class Planner:

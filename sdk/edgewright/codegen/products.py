@@ -103,7 +103,7 @@ def _sums_in_float(x: Value, zero: int, filter: Filter, inside: bool) -> Value:
     """A depthwise sum is short enough to be exact in float32, which needs no widening or shuffling."""
     steps = cast(x, np.float32)
     bias = filter.bias.astype(np.float32) * inside
-    floats = replace(filter, weights=filter.weights.astype(np.float32), bias=bias)
+    floats = replace(filter, weights=filter.weights.astype(np.float32), bias=bias, exact=True)
     sums = apply("depthwise", sub(steps, zero) if zero else steps, filter=floats)
     if inside:
         return sums

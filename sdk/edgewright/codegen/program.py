@@ -20,6 +20,8 @@ from edgewright.kernels.registry import kernel_for
 from edgewright.simd import INSTRUCTION_SETS
 from edgewright.targets.cpu import Cpu
 
+SCRATCH_GAP = 4096  # keeps one core's prefetcher out of the next one's memory
+
 
 @dataclass(frozen=True)
 class Place:
@@ -60,6 +62,9 @@ class Program:
             self.state_bytes += aligned(graph.inputs[name].nbytes)
         if graph.states:
             self.calls.append(self._keep_state())
+        # Each part has the same scratch memory in every step, so that it stays in one core's cache.
+        shared = [call.frame.scratch_bytes for call in self.calls if call.frame.parts > 1]
+        self.scratch_stride = max(shared) + SCRATCH_GAP if any(shared) else 0
         self.lifetimes = self._lifetimes()
         offsets, self.arena_bytes = place(self.lifetimes)
         self.places |= {key: Place("arena", offset) for key, offset in offsets.items()}
@@ -71,7 +76,8 @@ class Program:
             ChainWriter(f, step).write()
             stages = [stage for stage in step.stages if stage.group.nodes]
             name = " + ".join(stage.name for stage in stages)
-            return Call(f, name, [stage.group for stage in stages], [stages[-1].group.output])
+            ends = [stages[-1].group, *([step.summary] if step.summary else [])]
+            return Call(f, name, [stage.group for stage in stages[:-1]] + ends, [end.output for end in ends])
         own = kernel_for(step.anchor) if step.anchor else None
         (own.emit if own else elementwise)(f, step)
         name = step.anchor.op if step.anchor else "elementwise"
@@ -84,11 +90,18 @@ class Program:
             copy(f, f.view(graph.outputs[output]), f.view(graph.inputs[name]))
         return Call(f, "state", [], [graph.inputs[name] for name in graph.states])
 
+    def scratch_offset(self, call: Call) -> int:
+        """Of the first part's."""
+        return self.places[call if call in self.places else self].at
+
     def _lifetimes(self) -> dict[Hashable, Lifetime]:
         lifetimes: dict[Hashable, Lifetime] = {}
+        if self.scratch_stride:
+            parts = max(call.frame.parts for call in self.calls)
+            lifetimes[self] = Lifetime(self.scratch_stride * parts, 0, len(self.calls) - 1)
         for step, call in enumerate(self.calls):
-            if call.frame.scratch_bytes:
-                lifetimes[call] = Lifetime(call.frame.scratch_bytes * call.frame.parts, step, step)
+            if call.frame.scratch_bytes > self.scratch_stride:
+                lifetimes[call] = Lifetime(call.frame.scratch_bytes, step, step)
             for value in map(storage, call.frame.tensors):
                 if value.data is None and value not in self.places:
                     lifetimes.setdefault(value, Lifetime(value.nbytes, step, step)).last = step

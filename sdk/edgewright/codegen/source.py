@@ -161,8 +161,9 @@ class _Unit:
         return f"(void *)(job->{place.area} + {place.at})"
 
     def _step(self, program: Program, call: Call) -> str:
-        kernel, size = self._kernel(call), call.frame.scratch_bytes
-        scratch = f"job->arena + {program.places[call].at} + (size_t)part * {size}" if size else "NULL"
+        kernel, scratch = self._kernel(call), "NULL"
+        if call.frame.scratch_bytes:
+            scratch = f"job->arena + {program.scratch_offset(call)} + (size_t)part * {program.scratch_stride}"
         addresses = [self._address(program, value) for value in call.frame.tensors]
         arguments = ",\n        ".join([f"job, part, {scratch}", *addresses])
         sources = dict.fromkeys(

@@ -23,6 +23,7 @@ class Filter:
     planar: bool = False  # the input is [N, C, H, W], though the output is channels-last
     scales: Array | None = None  # [outputs, blocks of inputs]: widen integer weights for float sums
     bits: int = 0  # of weights that have scales
+    exact: bool = False  # float weights that hold integers, whose sums must not be rounded
 
 
 def _filter_type(x: Value, filter: Filter) -> Type:
@@ -47,3 +48,7 @@ def _filtered(x: Array, filter: Filter) -> Array:
     inputs, bias = constant(image.astype(dtype) - filter.zero), constant(filter.bias)
     sums = conv(inputs, constant(weights), bias, filter.window or Window.of((1, 1)), filter.groups, True)
     return np.reshape(sums.array, shape)
+
+
+# The least of `x` and a constant that is never a NaN: one instruction, where `minimum` takes three.
+core("cap", lambda x, most: (x.shape, x.dtype), "elementwise")(np.minimum)

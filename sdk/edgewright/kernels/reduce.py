@@ -30,9 +30,6 @@ class Reducer:
         self.f, self.kind = f, kind
         self.start = identity(kind, np.dtype(np.float32))
 
-    def load(self, source: Pointer, count: int) -> Vec:
-        return self.f.load(source, count)
-
     def join(self, a: Vec, b: Vec) -> Vec:
         return a + b if self.kind == "sum" else maths.extreme(self.kind, a, b)
 
@@ -43,7 +40,7 @@ class Reducer:
         blocks = rows > 2 * BLOCK and self.kind == "sum"
         for row, height in f.chunks(rows, BLOCK ** int(math.log(rows - 1, BLOCK)) if blocks else 1):
             at = source + row * stride
-            loads = (self.load(at + i * f.lanes, count) for i, count in enumerate(counts))
+            loads = (f.load(at + i * f.lanes, count) for i, count in enumerate(counts))
             for total, part in zip(
                 totals, self.columns(at, height, stride, width) if blocks else loads, strict=True
             ):
@@ -56,7 +53,7 @@ class Reducer:
         parts = self.columns(source, length // width, width, width) if length >= width else []
         for i, count in enumerate(f.counts(length % width)):
             parts.append(
-                f.first(self.load(source + (length - length % width + i * f.lanes), count), count, self.start)
+                f.first(f.load(source + (length - length % width + i * f.lanes), count), count, self.start)
             )
         vector = functools.reduce(self.join, parts)
         result = f.splat(f.total(self.kind, vector))

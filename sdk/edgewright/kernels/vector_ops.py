@@ -55,6 +55,7 @@ FLOAT_OPS: dict[str, Callable[..., Vec]] = {
     **{name: getattr(maths, name) for name in ("sigmoid", "silu", "gelu")},
     "maximum": lambda a, b: maths.extreme("max", a, b),
     "minimum": lambda a, b: maths.extreme("min", a, b),
+    "cap": lambda x, most: x.builder.op("min", most, x),
     "hard_sigmoid": _hard_sigmoid,
     "hard_swish": lambda x: x * _hard_sigmoid(x),
     "prelu": _prelu,

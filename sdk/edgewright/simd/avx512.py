@@ -39,7 +39,8 @@ AVX512 = InstructionSet(
         "store_float32_part": "_mm512_mask_storeu_ps({0}, {mask}, {1})",
         "store_int32_part": "_mm512_mask_storeu_epi32({0}, {mask}, {1})",
         "rint": "_mm512_roundscale_ps({0}, 8)",
-        "ldexp": "_mm512_scalef_ps({0}, {1})",
+        "fraction": "_mm512_reduce_ps({0}, 9)",  # x - floor(x), and 0 for an infinity
+        "ldexp": "_mm512_scalef_ps({0}, {1})",  # {0} * 2^floor({1})
         "less": "_mm512_cmp_ps_mask({0}, {1}, _CMP_LT_OQ)",
         "less_equal": "_mm512_cmp_ps_mask({0}, {1}, _CMP_LE_OQ)",
         "equal": "_mm512_cmp_ps_mask({0}, {1}, _CMP_EQ_OQ)",

@@ -11,6 +11,8 @@ from edgewright.simd.builder import Vec
 LOG2_E = math.log2(math.e)
 # (2^f - 1) / f for |f| <= 1/2
 EXP2 = (0.693147, 0.24022242, 0.05550734, 0.009671519, 0.0013264724)
+# the same for 0 <= f <= 1
+EXP2_UPWARD = (0.6931513, 0.24016444, 0.05579994, 0.009016995, 0.0018671467)
 # log2(erfc(a)) / a for 0 <= a <= 4, weighted by erfc
 LOG2_ERFC = (-1.6279186, -0.91825724, -0.14929375, 0.030116098, -0.0029435512, -0.00017048119, 5.072475e-05)
 # Taylor series in x^2, for where the closed forms cancel
@@ -38,12 +40,12 @@ def extreme(kind: str, a: Vec, b: Vec) -> Vec:
     return op("where", op("equal", a, a), op(kind, a, b), a)
 
 
-def exp2(x: Vec) -> Vec:
-    """2^x for -127 <= x <= 128. The ends may give 0 and infinity."""
+def exp2(x: Vec, low: float = -127, high: float = 128) -> Vec:
+    """2^x, which may be 0 below -126. Pass an infinite `low` or `high` if x cannot leave that end."""
     b = x.builder
     if "ldexp" in b.isa.templates:
-        whole = b.op("rint", x)
-        return b.op("ldexp", polynomial(x - whole, (1, *EXP2)), whole)
+        return b.op("ldexp", polynomial(b.op("fraction", x), (1, *EXP2_UPWARD)), x)
+    x = clip(x, low, high)
     biased = x + (ROUNDER + 127)
     power = b.op("from_bits", b.op("shift_left", b.op("to_bits", biased), "23"))
     return polynomial(x - (biased - (ROUNDER + 127)), (1, *EXP2)) * power
@@ -51,19 +53,19 @@ def exp2(x: Vec) -> Vec:
 
 def exp_negative(x: Vec) -> Vec:
     """e^x for x <= 0, as softmax needs it."""
-    return exp2(clip(x * LOG2_E, -160 if "ldexp" in x.builder.isa.templates else -127, math.inf))
+    return exp2(x * LOG2_E, high=math.inf)
 
 
 def exp(x: Vec) -> Vec:
     if "ldexp" in x.builder.isa.templates:
-        return exp2(clip(x * LOG2_E, -160, 130))
+        return exp2(x * LOG2_E)
     # The square of the half reaches both ends of the range, where one exponent field does not.
-    half = exp2(clip(x * (LOG2_E / 2), -80, 65))
+    half = exp2(x * (LOG2_E / 2), -80, 65)
     return half * half
 
 
 def _one_plus_exp2(x: Vec) -> Vec:
-    return exp2(clip(x, -126, 128)) + 1
+    return exp2(x) + 1
 
 
 def sigmoid(x: Vec) -> Vec:
@@ -85,7 +87,7 @@ def tanh(x: Vec) -> Vec:
 
 def erf(x: Vec) -> Vec:
     op = x.builder.op
-    size = 1 - exp2(polynomial(clip(op("absolute", x), -math.inf, 4), (0, *LOG2_ERFC)))
+    size = 1 - exp2(polynomial(clip(op("absolute", x), -math.inf, 4), (0, *LOG2_ERFC)), -math.inf, math.inf)
     return _near_zero(x, ERF, op("where", op("less", x, 0.0), op("neg", size), size))
 
 
@@ -96,7 +98,7 @@ def gelu(x: Vec, approximate: bool) -> Vec:
     # max(x, 0) less |x| times the normal distribution's tail, which is erfc(|x| / sqrt 2) / 2.
     size = clip(x.builder.op("absolute", x), -math.inf, 4 * math.sqrt(2))
     terms = [term * 0.5 ** (power / 2) for power, term in enumerate(LOG2_ERFC, 1)]
-    return clip(x, 0, math.inf) - size * exp2(polynomial(size, (-1, *terms)))
+    return clip(x, 0, math.inf) - size * exp2(polynomial(size, (-1, *terms)), -math.inf, math.inf)
 
 
 def floor(x: Vec) -> Vec:
