@@ -114,7 +114,7 @@ def _float_products(node: Node, inputs: list[Value]) -> list[Value] | None:
 
 
 def _rows_first(graph: Graph, node: Node, inputs: list[Value]) -> list[Value] | None:
-    """Squeeze-excite sums an image that is needed again. Whoever makes a row can sum it while it is at hand."""
+    """Squeeze-excite sums an image that is needed again. The maker of a row sums it while it is at hand."""
     if node.op != "reduce" or node.attrs["axes"] != (1, 2) or node.inputs[0].rank != 4:
         return None
     if len(graph.users[node.inputs[0]]) == 1 or min(node.inputs[0].shape[1:3]) == 1:

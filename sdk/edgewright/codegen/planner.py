@@ -52,9 +52,10 @@ def plan(graph: Graph, groups: list[Group], cpu: Cpu, threads: int, choices: Cho
     for group in filter(_reduces_rows, groups):
         maker = makers.get(group.nodes[0].inputs[0])
         made = steps[maker] if maker else None
-        if maker and made and isinstance(chain := made.work, Chain) and not chain.summary:
-            if chain.stages[-1].shape == maker.output.shape:
-                steps[maker], steps[group] = replace(made, work=replace(chain, summary=group)), None
+        if not maker or not made or not isinstance(chain := made.work, Chain) or chain.summary:
+            continue
+        if chain.stages[-1].shape == maker.output.shape:
+            steps[maker], steps[group] = replace(made, work=replace(chain, summary=group)), None
     return [step for step in steps.values() if step]
 
 
