@@ -1,9 +1,11 @@
+# ruff: noqa: E501 (a case a line)
 """Small graphs that between them use every entry of the runtime table, and every way round a missing one."""
 
 import zlib
 
 import numpy as np
 
+from edgewright.formats.circle.schema import same_pads
 from edgewright.ir import Graph, Quant, constant, evaluate, placeholder
 from edgewright.ir import elementwise as e
 from edgewright.ir.attention import attention, rotary
@@ -51,7 +53,9 @@ class Maker:
         if not self.quantized:
             return constant(numbers, self.dtype)
         if axis is None:
-            quant = self.range_of(numbers) if self.dtype == np.uint8 else Quant.of(np.abs(numbers).max() / 127)
+            quant = (
+                self.range_of(numbers) if self.dtype == np.uint8 else Quant.of(np.abs(numbers).max() / 127)
+            )
         else:
             others = tuple(i for i in range(len(shape)) if i != axis)
             numbers *= self.random.uniform(0.2, 2, numbers.max(others, keepdims=True).shape)
@@ -214,6 +218,7 @@ CASES = {
     "broadcasting": (lambda m: [m.y(op(m.x(2, 1, 4), m.x(3, 1))) for op in (e.add, e.sub, e.mul)], REAL + WHOLE),
     "broadcasting, 6-D": (lambda m: m.y(e.sub(m.x(2, 1, 2, 1, 3, 1), m.x(3, 1, 2, 1, 2))), REAL + WHOLE),
     "scalars": (lambda m: [e.add(m.x(), m.x()), e.mul(m.x(3), m.x()), e.sub(2, m.x(2, 2))], NUMBERS),
+    "to a scalar": (lambda m: reshape(m.x(1, 1), []), ANY),
     "narrow integers": (lambda m: e.add(e.mul(m.x(9), 50), m.x(9)), ("uint8", "int8", "int16")),
     "add with ReLU": (lambda m: clipped(m, e.add(m.x(2, 9), m.x(2, 9)), 0), REAL + WHOLE),
     "mul with a clip": (lambda m: clipped(m, e.mul(m.x(2, 9), m.x(9)), -1, 1), REAL),
@@ -232,6 +237,8 @@ CASES = {
     "comparisons": (lambda m: [op(m.x(2, 1, 9), m.x(3, 1)) for op in (e.equal, e.less, e.less_equal)], ANY),
     "logic": (lambda m: [op(m.x(2, 9), e.bit_not(m.x(9))) for op in (e.bit_and, e.bit_or, e.bit_xor)], ("bool",)),
     "where": (lambda m: e.where(m.given(np.eye(3, dtype=bool)), m.x(2, 1, 3), m.x(3, 1)), (*NUMBERS, "bool")),
+    "halves of floats": (lambda m: e.cast(e.neg(e.cast(m.x(9), np.float32)), np.float16), ("float16",)),
+    "masked rows": (lambda m: e.equal(reduce(e.add(m.x(3, 3), np.where(np.tri(3, k=-1), 0, -INF)), "max", [1]), -INF), FLOAT),
     "casts": (lambda m: [e.cast(m.x(20, low=0), to) for to in (*NUMBERS, "bool", "uint8")], (*NUMBERS, "bool", "uint8")),
     "rounding to bytes": (lambda m: e.saturate(e.mul(m.x(40), 50), 100, 0, 255, np.uint8), FLOAT),
     "there and back": (lambda m: e.convert(m.y(e.convert(m.given(np.linspace(-3, 5, 50, dtype=np.float32)), Quant.of(1))), None), QUANTIZED),
@@ -246,6 +253,7 @@ CASES = {
     "concat, 5-D": (lambda m: m.y(concat([m.x(2, 2, 2, 3, 2), m.x(2, 2, 2, 1, 2, high=40)], 3)), ANY),
     "pads": (lambda m: [pad(m.x(*(2, 3, 2, 2, 2)[:n]), [(1, 2)] * n, fill) for n in range(1, 6) for fill in (0, 1)], ANY),
     "expand": (lambda m: [expand(m.x(3, 1), (2, 3, 4)), expand(m.x(2, 1, 2, 1, 2), (2, 3, 2, 2, 2))], ANY),
+    "lookup of integers": (lambda m: gather(constant([7, -3, 1 << 20], m.dtype), indices(m, 2, -2), 0), WHOLE),
     "gather": (lambda m: gather(m.x(2, 5, 3), constant([[4, -1], [0, 2]], np.int64), 1), ANY),
     "lookup": (lambda m: [gather(m.x(5, 3), indices(m, 4, -2, 0), 0), gather(m.w(5, 3), indices(m, 1, 3), 0)], REAL),
     "lookup of one": (lambda m: gather(m.x(5), m.given(np.array(-2, np.int32)), 0), (*FLOAT, "int32")),
@@ -273,3 +281,37 @@ CASES = {
     "outputs that no operator writes": (both_ends, ("float32", "qint8")),
 }
 # fmt: on
+
+
+def random_window(m):
+    """A convolution or a pool of any geometry. The runtimes pick among their kernels by it."""
+
+    def pick(*choices):
+        return choices[m.random.integers(len(choices))]
+
+    taps, strides, dilations = (
+        [pick(*sizes), pick(*sizes)] for sizes in ((1, 2, 3, 3, 5), (1, 1, 2, 3), (1, 1, 1, 2))
+    )
+    if pick(True, False):
+        taps, strides, dilations = ([part[0]] * 2 for part in (taps, strides, dilations))
+    bare = Window.of(taps, strides, dilations)
+    space = [span + pick(0, 1, 2, 3, 8) for span in bare.spans]
+    pads = pick(NONE, same_pads(space, bare), same_pads(space, bare), [(n // 2, n // 2) for n in taps])
+    channels = pick(1, 2, 3, 8, 16, 24)
+    image, what = (
+        (pick(1, 2), *space, channels),
+        pick("conv", "conv", "depthwise", "depthwise", "max", "average"),
+    )
+    if what in ("max", "average"):
+        return pooled(
+            m,
+            what,
+            image,
+            taps,
+            strides,
+            ONE,
+            [(min(a, n - 1), min(b, n - 1)) for (a, b), n in zip(pads, taps, strict=True)],
+        )
+    groups, outputs = (1, pick(1, 4, 9)) if what == "conv" else (channels, channels * pick(1, 1, 2))
+    layer = convolution(m, image, outputs, taps, strides, dilations, pads, groups, pick(0, None))
+    return m.y(pick(layer, e.clip(layer, 0), e.clip(layer, 0, 6)))

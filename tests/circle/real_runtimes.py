@@ -1,4 +1,4 @@
-"""LiteRT, onert and luci in this process, through their own interfaces and none of our code."""
+"""LiteRT, onert and luci in this process, through their own interfaces."""
 
 import ctypes
 import importlib.util
@@ -10,6 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from edgewright.formats.circle.builtins import kind
+from edgewright.formats.circle.file import File
+from edgewright.targets.runtimes import RUNTIMES
 
 LUCI_LIBRARY = os.environ.get("EDGE_LUCI_LIBRARY")
 needs_luci = pytest.mark.skipif(not LUCI_LIBRARY, reason="EDGE_LUCI_LIBRARY names no luci library")
@@ -96,3 +100,56 @@ def run_luci(content, inputs, like):
 
 
 RUN = {"tflite": run_litert, "onert": run_onert, "luci": run_luci}
+TARGETS = ["tflite", "onert", pytest.param("luci", marks=needs_luci)]
+
+
+def operators(content):
+    """Each operator's name, with the types that choose its kernel, as the runtime table spells them."""
+    file = File(content)
+    (graph,) = file.model.subgraphs
+    for operator in graph.operators:
+        name = file.operator_name(operator)
+        read, written = (
+            [file.tensor(graph, i) for i in side] for side in (operator.inputs, operator.outputs)
+        )
+        main = [read[{"TRANSPOSE_CONV": 2, "SELECT_V2": 1}.get(name, 0)]]
+        if name == "QUANTIZE":
+            main = [
+                each for each in read + written if each.quant and (not read[0].quant or each.dtype == "u1")
+            ]
+        yield name, {kind(each) for each in main + written * (name == "CAST")}, read
+
+
+def runtimes_for(content):
+    """Every real runtime here that has all of the file's operators, in the forms that it uses."""
+    for name in RUN:
+        runtime = RUNTIMES[name]
+        if (name != "luci" or LUCI_LIBRARY) and all(_takes(runtime, *each) for each in operators(content)):
+            yield name
+
+
+def _takes(runtime, name, kinds, inputs):
+    if not all(runtime.has(name, each) for each in kinds):
+        return False
+    if name == "QUANTIZE":
+        return not inputs[0].quant or runtime.has("DEQUANTIZE", "qint8")
+    if name not in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"):
+        return True
+    x, w = inputs[:2]
+    by_channel, dense = bool(w.quant and w.quant.scale.ndim), name == "FULLY_CONNECTED"
+    needs = {
+        "per_channel_dense": dense and by_channel,
+        "per_channel_uint8": by_channel and w.dtype == np.uint8,
+        "dense_keeps_axes": dense and len(x.shape) > 2,
+        "grouped_conv": name == "CONV_2D" and x.shape[-1] != w.shape[-1],
+    }
+    if x.dtype == np.int16 and runtime.int16_weights != (w.dtype == np.int16):
+        return False
+    return all(getattr(runtime, feature) for feature, needed in needs.items() if needed)
+
+
+def run_everywhere(content, target, inputs, like):
+    """The outputs of each runtime that can run the file, which must include the one it was written for."""
+    names = list(runtimes_for(content))
+    assert target in names or target == "circle"
+    return {name: RUN[name](content, list(inputs), list(like)) for name in names}

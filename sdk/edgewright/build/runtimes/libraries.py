@@ -8,6 +8,7 @@ import sys
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from edgewright.build.cache import cached, digest
 from edgewright.errors import EdgeError, InputError, UnsupportedError
@@ -51,7 +52,9 @@ class Library:
     def stamp(self, board: Board, given: Path | None) -> object:
         if not (place := self._given(given)):
             return self.version
-        return [(path, path.stat().st_size, path.stat().st_mtime_ns) for path in self._load_order(place, board)]
+        return [
+            (path, path.stat().st_size, path.stat().st_mtime_ns) for path in self._load_order(place, board)
+        ]
 
     def _given(self, given: Path | None) -> Path | None:
         named = os.environ.get(f"EDGE_{self.runtime.upper()}_LIBRARY")
@@ -142,7 +145,7 @@ def _needs(path: Path, board: Board) -> list[str]:
         with path.open("rb") as stream:
             elf = ELFFile(stream)
             arch = _MACHINES.get(elf["e_machine"], elf["e_machine"])
-            sections = list(elf.iter_sections("SHT_DYNAMIC"))
+            sections: list[Any] = list(elf.iter_sections("SHT_DYNAMIC"))
             needed = [tag.needed for section in sections for tag in section.iter_tags("DT_NEEDED")]
             if elf["e_type"] != "ET_DYN":
                 raise ELFError("it cannot be loaded")
@@ -152,6 +155,7 @@ def _needs(path: Path, board: Board) -> list[str]:
         raise InputError(f"{path} is not a Linux shared library, or it is cut short.") from None
     if arch != board.arch:
         raise InputError(
-            f"{path} is built for {arch}, but board {board.name} is {board.arch}. Name a build for {board.arch}."
+            f"{path} is built for {arch}, but board {board.name} is {board.arch}. "
+            f"Name a build for {board.arch}."
         )
     return needed

@@ -60,4 +60,6 @@ def _open(content: bytes) -> Any:
     try:
         return open_session(content, 1, optimize=False)
     except Exception as error:  # its exceptions share no base
-        raise UnsupportedError(f"onnxruntime cannot take this model: {error}\nUse --runtime native.") from None
+        raise UnsupportedError(
+            f"onnxruntime cannot take this model: {error}\nUse --runtime native."
+        ) from None

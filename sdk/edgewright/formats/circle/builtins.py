@@ -136,6 +136,12 @@ def _relu(node: Node, _: Runtime) -> Builtin | None:
     return Builtin(name, node.inputs) if name else None
 
 
+@_on_floats("fmod")
+def _floor_mod(node: Node, _: Runtime) -> Builtin | None:
+    positive = all(x.op == "absolute" if x.data is None else x.data.min() >= 0 for x in node.inputs)
+    return Builtin("FLOOR_MOD", node.inputs) if positive else None
+
+
 @_on_floats("prelu")
 def _prelu(node: Node, _: Runtime) -> Builtin | None:
     x, slope = node.inputs
@@ -193,7 +199,9 @@ def _arg_max(node: Node, _: Runtime) -> Builtin | None:
     x = node.inputs[0]
     if node.attrs["count"] > 1 or not node.attrs["largest"] or x.rank != 2:
         return None
-    return Builtin("ARG_MAX", [x, _numbers([1])], "ArgMax", {"outputType": TYPE_CODES["INT64"]}, drops_axis=True)
+    return Builtin(
+        "ARG_MAX", [x, _numbers([1])], "ArgMax", {"outputType": TYPE_CODES["INT64"]}, drops_axis=True
+    )
 
 
 @_on_floats("rms_norm")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from circle_schema import circle
+from circle_schema.v0_10 import circle
 
 from edgewright.errors import InputError, UnsupportedError
 from edgewright.formats.circle.schema import DTYPES, IDENTIFIERS, OPERATOR_CODES, TYPE_CODES

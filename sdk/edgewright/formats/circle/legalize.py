@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgewright.formats.circle import lower_math, lower_shapes, lower_windows  # noqa: F401 (they register)
+from edgewright.formats.circle import lower_integers, lower_math, lower_shapes, lower_windows  # noqa: F401 (they register)
 from edgewright.formats.circle.builtins import FUSING, builtin_for, has_builtin, kind
 from edgewright.formats.circle.call import real, saturates_within
 from edgewright.formats.circle.lower_control import unroll
@@ -23,7 +23,7 @@ from edgewright.ir.integer import store
 from edgewright.ir.linear import macs
 from edgewright.ir.movement import reshape
 from edgewright.ir.operator import OPERATORS, as_list
-from edgewright.ir.rewrite import decompose, remake, transform
+from edgewright.ir.rewrite import decompose, remake, rewrite, transform
 from edgewright.passes import channels_last
 from edgewright.passes.duplicates import merge_duplicates
 from edgewright.targets.runtimes import Runtime
@@ -49,7 +49,7 @@ def legalize(graph: Graph, runtime: Runtime) -> Legal:
     if lacking:
         return Legal(graph, lacking, [])
     # What no runtime has is spelled out first, so that its transposes can cancel against the model's.
-    graph = channels_last(unroll(_spelled_out(graph)))
+    graph = channels_last(rewrite(unroll(_spelled_out(graph)), [lower_math.masked_out]))
     if not any(node.quantized for node in graph.nodes):
         return _Legalizer(runtime).run(graph)
     graph = widen_unstorable(round_in_layers(graph), runtime)
@@ -161,8 +161,8 @@ class _Legalizer:
             return self._in_float(node)
         if operator.decompose:
             return as_list(operator.decompose(*node.inputs, **node.attrs))
-        wider = lower_math.in_wider_type(node, self.runtime)
-        return [wider] if wider else None
+        moved = lower_integers.in_another_type(node, self.runtime)
+        return [moved] if moved else None
 
     def _in_float(self, node: Node) -> list[Value] | None:
         if node.op == "convert" and not (node.inputs[0].quant and node.output.quant):

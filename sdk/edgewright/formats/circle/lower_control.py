@@ -25,7 +25,9 @@ def unroll(graph: Graph) -> Graph:
     def visit(node: Node, inputs: list[Value]) -> list[Value] | None:
         if node.op == "branch":
             bodies = (_harmless(unroll(node.attrs[name])) for name in ("then", "otherwise"))
-            return [_pick(inputs[0], *pair) for pair in zip(*(inline(b, inputs[1:]) for b in bodies), strict=True)]
+            return [
+                _pick(inputs[0], *pair) for pair in zip(*(inline(b, inputs[1:]) for b in bodies), strict=True)
+            ]
         return _unrolled(*inputs, **node.attrs) if node.op == "loop" else None
 
     return transform(graph, visit)
@@ -47,7 +49,9 @@ def _harmless(body: Graph) -> Graph:
     return transform(body, visit)
 
 
-def _unrolled(limit: Value, go: Value, *inputs: Value, body: Graph, carried: int, bound: int) -> list[Value] | None:
+def _unrolled(
+    limit: Value, go: Value, *inputs: Value, body: Graph, carried: int, bound: int
+) -> list[Value] | None:
     if not 0 < bound <= MAX_UNROLLED_STEPS:
         return None
     body, state, taken = _harmless(unroll(body)), list(inputs[:carried]), constant(0, np.int64)
@@ -70,7 +74,9 @@ def _accumulate(node: Node, _: Runtime) -> Value:
     """Each round joins every element to the one twice as far back as in the last."""
     rows, join, reach = around(node.inputs[0], node.attrs["axis"]), JOINS[node.attrs["kind"]], 1
     while reach < rows.shape[1]:
-        done, later, earlier = (sliced(rows, {1: part}) for part in (slice(reach), slice(reach, None), slice(-reach)))
+        done, later, earlier = (
+            sliced(rows, {1: part}) for part in (slice(reach), slice(reach, None), slice(-reach))
+        )
         rows, reach = concat([done, join(later, earlier)], 1), 2 * reach
     return reshape(rows, node.output.shape)
 

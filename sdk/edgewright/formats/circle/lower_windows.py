@@ -119,7 +119,7 @@ def _pool(node: Node, runtime: Runtime) -> Value | None:
     if node.quantized and (how == "sum" or x.quant != y.quant):
         return None
     if not (how == "max" and x.rank != 4) and any(map(any, window.pads)):
-        fill = 0 if how == "sum" else np.finfo(np.float32).min if x.quant else identity(how, x.dtype)
+        fill = 0 if how == "sum" else float(np.finfo(np.float32).min) if x.quant else identity(how, x.dtype)
         return remake(node, [_padded(x, window, fill)], window=_unpadded(window))[0]
     if x.rank != 4:  # a maximum or a sum can be taken one axis at a time
         for index, axis in enumerate(range(1, x.rank - 1)):

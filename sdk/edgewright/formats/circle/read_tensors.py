@@ -10,15 +10,15 @@ from edgewright.errors import UnsupportedError
 from edgewright.formats.circle.call import READERS, Call, activated, reads
 from edgewright.formats.circle.schema import sampling
 from edgewright.ir import elementwise as e
+from edgewright.ir.control import branch, loop
 from edgewright.ir.graph import Value, constant
 from edgewright.ir.limits import check_tensor
-from edgewright.ir.control import branch, loop
-from edgewright.ir.ordering import accumulate, scatter, top
-from edgewright.ir.tracing import inline
 from edgewright.ir.movement import Pads, axis_of, concat, expand, gather, pad, reshape, sliced, transpose
 from edgewright.ir.operator import require
+from edgewright.ir.ordering import accumulate, scatter, top
 from edgewright.ir.reductions import reduce
 from edgewright.ir.resize import resize
+from edgewright.ir.tracing import inline
 
 
 def _number(call: Call, index: int) -> int:
@@ -147,7 +147,9 @@ def _strided_slice(call: Call) -> Value:
     options, x, starts = call.options("StridedSlice"), call[0], call.numbers(1)
     entries = zip(starts, _numbers(call, 2, len(starts)), _numbers(call, 3, len(starts)), strict=True)
     parts: dict[int, slice] = {}
-    dropped, inserted, axis = [], [], 0
+    dropped: list[int] = []
+    inserted: list[int] = []
+    axis = 0
     for entry, (start, stop, step) in enumerate(entries):
         bit = 1 << entry
         if options.ellipsisMask & bit:

@@ -57,7 +57,7 @@ class _Subgraph:
         for index, before in self.variables.items():
             name = f"{before.name}:{index}"
             inputs[name], outputs[f"{name}:next"], states[name] = before, self.values[index], f"{name}:next"
-        return Graph(inputs, outputs, states, tuple(self.notes))
+        return Graph(inputs, outputs, states, notes=tuple(self.notes))
 
     def _tensor(self, index: int) -> Tensor:
         return self.file.tensor(self.entry, index)

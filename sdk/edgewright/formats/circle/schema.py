@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from circle_schema import circle
+from circle_schema.v0_10 import circle
 
 from edgewright.ir.graph import Shape
 from edgewright.ir.linear import Window
