@@ -53,7 +53,7 @@ def assert_matches(got, wanted, graph, label):
 
 def check(graph, feed, content, target):
     wanted = list(evaluate(graph, feed).values())
-    results = run_everywhere(content, target, (feed[name] for name in graph.inputs), wanted)
+    results = run_everywhere(content, target, [feed[name] for name in graph.inputs], wanted)
     back = read_circle(content)
     assert (list(back.inputs), list(back.outputs)) == (list(graph.inputs), list(graph.outputs))
     for label, got in {**results, "read back": evaluate(back, feed).values()}.items():
@@ -108,7 +108,7 @@ def names(case, kind, target):
     "case",
     [
         "conv, grouped",
-        "conv, 3-D",
+        "conv, 1-D",
         "conv, rounded after ReLU",
         "dense by channel with ReLU",
         "max pool",

@@ -94,7 +94,7 @@ LUCI = Runtime(
         bool=_LOGIC + "STRIDED_SLICE",
         quint8=_MOST_EIGHT_BITS + "RELU RELU6 RESIZE_NEAREST_NEIGHBOR STRIDED_SLICE",
         # Its int8 layers never write -128, which is where a ReLU's zero lies. Its uint8 ones are right.
-        qint8="CONCATENATION DEQUANTIZE PAD QUANTIZE SLICE",
+        qint8="CONCATENATION DEQUANTIZE QUANTIZE",
         qint16="ADD AVERAGE_POOL_2D CONV_2D DEPTHWISE_CONV_2D DEQUANTIZE MAX_POOL_2D MUL QUANTIZE RELU",
     ),
 )

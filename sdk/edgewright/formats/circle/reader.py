@@ -33,6 +33,15 @@ def read_circle(source: StrPath | bytes, shapes: Shapes | None = None) -> Graph:
         raise type(error)(f"Cannot read {label}: {str(error).rstrip('.')}.") from None
 
 
+def _check_types(name: str, inputs: list[Value | None]) -> None:
+    """Our operators take any type, and NumPy would fail on these only as the model runs."""
+    kinds = {"f" if value.quant else value.dtype.kind for value in inputs if value}
+    if name.startswith(("LOGICAL", "BITWISE")) or name == "RIGHT_SHIFT":
+        require("f" not in kinds, "it cannot take real numbers")
+    elif name in ("SUB", "NEG", "SIGN", "SQUARED_DIFFERENCE", "SOFTMAX", "LOG_SOFTMAX", "LOGISTIC"):
+        require("b" not in kinds, "it cannot take booleans")
+
+
 class _Subgraph:
     def __init__(self, file: File, index: int, shapes: Shapes, depth: int = 0) -> None:
         require(depth < MAX_NESTING, "its subgraphs call each other without end")
@@ -117,6 +126,7 @@ class _Subgraph:
 
         try:
             inputs = [None if index == -1 else self._value(index) for index in reads]
+            _check_types(name, inputs)
             with standing_for(label):
                 call = Call(inputs, tensors, operator.builtinOptions, self._body, assign)
                 results = as_list(READERS[name](call))
