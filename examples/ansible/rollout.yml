@@ -14,6 +14,14 @@
     ansible_ssh_transfer_method: piped  # works without SFTP
     ansible_ssh_use_tty: false
   tasks:
+    - name: Require a plain file name, since Ansible hands it to the device's shell unquoted
+      ansible.builtin.assert:
+        that:
+          - edge_installer | basename is match('[\w.+-]+\Z')
+          - edge_installer is not search("'")
+        fail_msg: Name the installer with letters, digits, dots and dashes, in a folder with no apostrophe.
+        quiet: true
+
     - name: Install, check and activate
       ansible.builtin.script:
         cmd: "{{ edge_installer | quote }}"

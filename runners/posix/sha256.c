@@ -13,7 +13,7 @@ static const uint32_t ROUND[64] = {
 
 static uint32_t rotate(uint32_t word, int by) { return word >> by | word << (32 - by); }
 
-static void compress(uint32_t state[8], const uint8_t *block) {
+static void compress_plainly(uint32_t state[8], const uint8_t *block) {
     uint32_t w[16];
     uint32_t a = state[0], b = state[1], c = state[2], d = state[3];
     uint32_t e = state[4], f = state[5], g = state[6], h = state[7];
@@ -37,6 +37,84 @@ static void compress(uint32_t state[8], const uint8_t *block) {
     state[4] += e, state[5] += f, state[6] += g, state[7] += h;
 }
 
+/* Most CPUs have instructions for it, which are several times as fast. Assembly needs no compiler flags. */
+#if (defined(__x86_64__) || (defined(__aarch64__) && defined(__linux__))) && !defined(EDGE_PLAIN_SHA256)
+typedef uint32_t words __attribute__((vector_size(16)));
+
+#ifdef __x86_64__
+#include <cpuid.h>
+
+static const int LANES[8] = {5, 4, 1, 0, 7, 6, 3, 2}; /* the state's word in each lane */
+
+static int has_instructions(void) {
+    unsigned a, b, c, d;
+    return __get_cpuid_count(7, 0, &a, &b, &c, &d) && b >> 29 & 1;
+}
+
+static inline void four_rounds(words *low, words *high, words input) {
+    __asm__("sha256rnds2 %2, %1, %0" : "+x"(*high) : "x"(*low), "Yz"(input));
+    __asm__("sha256rnds2 %2, %1, %0" : "+x"(*low) : "x"(*high), "Yz"((words){input[2], input[3], 0, 0}));
+}
+
+static inline words extend(words a, words b, words c, words d) {
+    __asm__("sha256msg1 %1, %0" : "+x"(a) : "x"(b));
+    a += (words){c[1], c[2], c[3], d[0]};
+    __asm__("sha256msg2 %1, %0" : "+x"(a) : "x"(d));
+    return a;
+}
+#else
+#include <sys/auxv.h>
+
+#define SHA2 ".arch_extension sha2\n"
+static const int LANES[8] = {0, 1, 2, 3, 4, 5, 6, 7};
+
+static int has_instructions(void) { return getauxval(AT_HWCAP) >> 6 & 1; }
+
+static inline void four_rounds(words *low, words *high, words input) {
+    words before = *low;
+    __asm__(SHA2 "sha256h %q0, %q1, %2.4s" : "+w"(*low) : "w"(*high), "w"(input));
+    __asm__(SHA2 "sha256h2 %q0, %q1, %2.4s" : "+w"(*high) : "w"(before), "w"(input));
+}
+
+static inline words extend(words a, words b, words c, words d) {
+    __asm__(SHA2 "sha256su0 %0.4s, %1.4s" : "+w"(a) : "w"(b));
+    __asm__(SHA2 "sha256su1 %0.4s, %1.4s, %2.4s" : "+w"(a) : "w"(c), "w"(d));
+    return a;
+}
+#endif
+
+static void compress(uint32_t state[8], const uint8_t *block, size_t blocks) {
+    static int known, has;
+    if (!known) has = has_instructions(), known = 1;
+    if (!has) {
+        for (; blocks; blocks--, block += 64) compress_plainly(state, block);
+        return;
+    }
+    words low = {0}, high = {0};
+    for (int i = 0; i < 4; i++) low[i] = state[LANES[i]], high[i] = state[LANES[4 + i]];
+    for (; blocks; blocks--, block += 64) {
+        words w[4], constants, low_before = low, high_before = high;
+#pragma GCC unroll 16
+        for (int i = 0; i < 16; i++) {
+            if (i < 4) {
+                memcpy(&w[i], block + 16 * i, 16);
+                w[i] = w[i] << 24 | (w[i] & 0xff00) << 8 | (w[i] >> 8 & 0xff00) | w[i] >> 24;
+            } else {
+                w[i & 3] = extend(w[i & 3], w[(i + 1) & 3], w[(i + 2) & 3], w[(i + 3) & 3]);
+            }
+            memcpy(&constants, ROUND + 4 * i, 16);
+            four_rounds(&low, &high, w[i & 3] + constants);
+        }
+        low += low_before, high += high_before;
+    }
+    for (int i = 0; i < 4; i++) state[LANES[i]] = low[i], state[LANES[4 + i]] = high[i];
+}
+#else
+static void compress(uint32_t state[8], const uint8_t *block, size_t blocks) {
+    for (; blocks; blocks--, block += 64) compress_plainly(state, block);
+}
+#endif
+
 void sha256_start(sha256 *hash) {
     *hash = (sha256){.state = {0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c,
                                0x1f83d9ab, 0x5be0cd19}};
@@ -45,8 +123,13 @@ void sha256_start(sha256 *hash) {
 void sha256_add(sha256 *hash, const void *data, size_t size) {
     for (const uint8_t *at = data; size;) {
         size_t held = hash->size % 64, count = size < 64 - held ? size : 64 - held;
-        if (count < 64) memcpy(hash->block + held, at, count);
-        if (held + count == 64) compress(hash->state, count == 64 ? at : hash->block);
+        if (count == 64) {
+            count = size - size % 64;
+            compress(hash->state, at, count / 64);
+        } else {
+            memcpy(hash->block + held, at, count);
+            if (held + count == 64) compress(hash->state, hash->block, 1);
+        }
         hash->size += count;
         at += count;
         size -= count;

@@ -215,6 +215,10 @@ void put_chunk(void) {
         sha256_add(&upload.hash, buffer, size);
         file->held += size;
     }
+#ifdef __linux__
+    /* The disk works while the link does, which leaves little for the fsync at the end. */
+    if (!file->whole) sync_file_range(upload.part, (off_t)offset, 0, SYNC_FILE_RANGE_WRITE);
+#endif
     if (!file->whole && file->held == file->size) finish_part(file);
 }
 

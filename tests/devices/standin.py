@@ -31,8 +31,7 @@ mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs devtmpfs 
 for module in /modules/*; do insmod $module; done
 mount -t ext4 /dev/vda /root && chmod 700 /root
 mkdir -p /root/.ssh; cp /given/authorized_keys /root/.ssh/
-echo 'root:x:0:0::/root:/bin/sh' > /etc/passwd; echo 'root::1::::::' > /etc/shadow
-chpasswd -m < /given/password
+echo "root:$(mkpasswd -m md5 < /given/password):0:0::/root:/bin/sh" > /etc/passwd
 dropbearconvert openssh dropbear /given/host_key /host_key
 ifconfig lo up; ifconfig eth0 10.0.2.15 up
 dropbear -r /host_key && echo stand-in ready
@@ -97,7 +96,7 @@ def _assemble(work, target):
             module = lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
             for needed in re.search(rb"\0depends=([^\0]*)", module)[1].decode().split(","):
                 add(needed)
-            (root / f"modules/{len(os.listdir(root / 'modules')):02}-{name}.ko").write_bytes(module)
+            (root / f"modules/{len([*root.glob('modules/*')]):02}-{name}.ko").write_bytes(module)
 
     for name in _MODULES:
         add(name)
@@ -131,7 +130,7 @@ class StandIn(Server):
         given = self.folder / "overlay/given"
         given.mkdir(parents=True)
         (given / "authorized_keys").write_text(public(self.key) + "\n")
-        (given / "password").write_text(f"root:{PASSWORD}\n")
+        (given / "password").write_text(f"{PASSWORD}\n")
         shutil.copyfile(self.host_key, given / "host_key")
         self._initrd.write_bytes((image() / "initrd").read_bytes() + _archive(given.parent))
         _run(shutil.which("mke2fs") or "/sbin/mke2fs", "-q", "-t", "ext4", "-b", "4096", self._disk, "512M")

@@ -90,8 +90,8 @@ def test_a_device_that_never_answers_holds_up_no_other(bench):
 def test_a_group_in_edge_toml_with_a_dead_device(bench, tmp_path):
     (tmp_path / "wide.onnx").write_bytes(wide_model(8).SerializeToString())
     (tmp_path / "edge.toml").write_text(
-        'model = "wide.onnx"\nssh_config = "config"\ndevices = ["lab"]\nafter_activate = "touch ~/restarted"\n'
-        '[groups]\nlab = ["dead", "one", "two"]\n'
+        'model = "wide.onnx"\nssh_config = "config"\ndevices = ["lab"]\n'
+        'after_activate = "touch ~/restarted"\n[groups]\nlab = ["dead", "one", "two"]\n'
     )
     done = edge("deploy", "--json", cwd=tmp_path)
     assert done.returncode == 1 and "1 of 3 devices failed: dead" in done.stderr

@@ -13,11 +13,11 @@ from devices.sshd import wait_until
 from devices.toys import X, active, edge, flip_byte, snapshot, toy
 from edgewright.devices.connection import Limits
 
-HOSTILE = """it's "a" $(touch pwned) `touch pwned` *; -é\\n%s"""
+HOSTILE = """it's "a" $(cd; touch pwned) `cd; touch pwned` *; -é\\n%s"""
 
 
 def releases(store, name="toy"):
-    return set(os.listdir(store / "models" / name / "releases"))
+    return {path.name for path in (store / "models" / name / "releases").iterdir()}
 
 
 def test_only_changed_files_travel(local, store):
@@ -98,7 +98,7 @@ def test_scratch_releases_change_nothing_and_stay_while_they_are_open(local, sto
     held = local.open(toy(3, "wrong"))
     for scale in range(4, 9):
         local.open(toy(scale)).close()
-    assert len(os.listdir(store / ".scratch/releases")) == 4
+    assert len([*store.glob(".scratch/releases/*")]) == 4
     assert held.run(X)["y"][0] == 3
     assert [model.release for model in local.status()] == [package.release]
 
@@ -164,8 +164,8 @@ def test_names_and_folders_stay_text(sshd, tmp_path):
         ]
     assert active(sshd.home / HOSTILE, old, new) is old
     assert edge("remove", HOSTILE, *flags).returncode == 0
-    assert os.listdir(sshd.home / HOSTILE / "models") == []
-    assert not list(tmp_path.rglob("pwned")) and not os.path.exists(os.path.expanduser("~/pwned"))  # noqa: PTH
+    assert not any((sshd.home / HOSTILE / "models").iterdir())
+    assert not any(tmp_path.rglob("pwned"))
 
 
 @pytest.mark.parametrize("fault", ["cut short", "flipped", "newer", "escapes"])

@@ -127,6 +127,7 @@ def test_malformed_frames_never_crash_it(tmp_path):
     runner, store = tmp_path / "runner", tmp_path / "inside/store"
     store.mkdir(parents=True)
     flags = ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", *WARNINGS]
+    flags.append("-DEDGE_PLAIN_SHA256")  # the other tests use the CPU's own instructions
     subprocess.run(
         ["gcc", *RUNNER_FLAGS, *flags, *runner_sources("native"), "-o", runner, *RUNNER_LIBRARIES], check=True
     )
@@ -151,4 +152,4 @@ def test_malformed_frames_never_crash_it(tmp_path):
             answer(valid[0]), answer(valid[1])
         statuses.add(answer(mutated(seeded.choices(valid, [5, 1, 2, 5, 0.3])[0], seeded))[0])
     assert statuses >= {0, 1, 2}
-    assert os.listdir(store.parent) == ["store"]
+    assert list(store.parent.iterdir()) == [store]

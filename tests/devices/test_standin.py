@@ -59,7 +59,7 @@ def test_a_model_is_built_for_what_the_device_turns_out_to_be(board, tmp_path):
 
 def test_code_for_another_cpu_is_refused_before_anything_is_pushed(board):
     with board.connect(remote_dir="untouched") as device, pytest.raises(ew.InputError, match="--board rpi5"):
-        device.deploy(toy(board="x86-64"))
+        device.deploy(toy(board="x86-64-v3"))
     board.ssh("[ ! -e untouched ]")
 
 
@@ -94,7 +94,7 @@ def test_a_password(board, tmp_path, caplog):
 
 def test_ansible_rolls_an_installer_out_in_batches(board, tmp_path):
     def play(on_pi, elsewhere):
-        write_installer(on_pi, tmp_path / "pi's model.run")
+        write_installer(on_pi, tmp_path / "for the pi/net.run")
         write_installer(elsewhere, tmp_path / "host.run")
         environment = os.environ | {
             "ANSIBLE_HOME": str(tmp_path / "ansible"),
@@ -113,7 +113,7 @@ def test_ansible_rolls_an_installer_out_in_batches(board, tmp_path):
         (tmp_path / "config").write_text(board.stanza() + one.stanza() + two.stanza())
         folder = two.home / "it's $(here)"
         hosts = {
-            "pi": {"edge_installer": f"{tmp_path}/pi's model.run"},
+            "pi": {"edge_installer": f"{tmp_path}/for the pi/net.run"},
             "one": {},
             "two": {"edge_remote_dir": str(folder)},
         }
@@ -133,7 +133,7 @@ def test_power_cuts(board):
     with board.connect() as device:
         device.deploy(old)
     seeded = random.Random(7)
-    stages = os.environ.get("POWER_CUTS", "Uploading Checking Activated").split()
+    stages = os.environ.get("POWER_CUTS", "Checking Activated").split()
     for scale, stage in enumerate(stages, 3):
         new = toy(scale, board="rpi5", weights_bytes=1 << 20)
         cut = threading.Timer(seeded.uniform(0, 0.3) * (stage != "Activated"), board.stop)

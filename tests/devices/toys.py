@@ -128,7 +128,7 @@ def snapshot(folder):
     return {path: hashlib.sha256(path.read_bytes()).digest() for path in files}
 
 
-EDGE = [sys.executable, "-c", "from edgewright.cli import main; main()"]
+EDGE = [sys.executable, "-m", "edgewright"]
 
 
 def edge(*words, **options):

@@ -21,7 +21,11 @@ class ProcessPipe(Pipe):
         with theirs:
             # In a session of its own, Ctrl-C does not reach it halfway through an activation.
             self._process = subprocess.Popen(
-                command, stdin=theirs, stdout=theirs, stderr=self._errors, start_new_session=True
+                command,
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=self._errors,
+                start_new_session=True,
             )
 
     def send(self, data: Bytes) -> None:

@@ -197,7 +197,9 @@ class SshConnection(Connection):
     def _start_proxy(self, command: str) -> socket.socket:
         ours, theirs = socket.socketpair()
         with theirs:
-            process = subprocess.Popen(["/bin/sh", "-c", f"exec {command}"], stdin=theirs, stdout=theirs)
+            process = subprocess.Popen(
+                ["/bin/sh", "-c", f"exec {command}"], stdin=theirs.fileno(), stdout=theirs.fileno()
+            )
         self._opened.callback(process.wait)
         self._opened.callback(process.kill)
         return ours

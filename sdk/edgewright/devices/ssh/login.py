@@ -154,7 +154,7 @@ class Login:
                 return
 
     def _by_dialogue(self) -> None:
-        unanswered = []
+        unanswered: list[None] = []
 
         def answer(title: str, instructions: str, fields: list[tuple[str, bool]]) -> list[str]:
             questions = [(printable(f"({self._host.alias}) {text}".encode()), echo) for text, echo in fields]
