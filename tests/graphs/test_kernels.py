@@ -60,7 +60,12 @@ def norms(cases):
 
 
 def products(cases):
-    for left, right in [((1, 1), (1, 1)), ((3, 37), (37, 70)), ((2, 1, 29, 18), (3, 18, 41))]:
+    for left, right in [
+        ((1, 1), (1, 1)),
+        ((3, 37), (37, 70)),
+        ((5, 75), (75, 1)),
+        ((2, 1, 29, 18), (3, 18, 41)),
+    ]:
         a, turned = tensor(cases, *left), tensor(cases, *right[:-2], right[-1], right[-2])
         finish(cases, matmul(a, tensor(cases, *right), tensor(cases, right[-1])), "product")
         finish(cases, matmul(a, swap_last(turned)), "product by a transpose")
@@ -89,6 +94,12 @@ def attentions(cases):
     finish(cases, attention(q, k, v, tensor(cases, 2, 21, 1)), "channels first")
     q, k, v = (tensor(cases, batch, heads, 3, 4) for batch, heads in [(1, 6), (2, 2), (2, 3)])
     finish(cases, attention(q, k, v), "unlike heads and batches")
+    window = np.tri(150, 140, 0, bool) & ~np.tri(150, 140, -70, bool)
+    finish(cases, attention_layer(cases, 1, 1, 1, 150, 140, 4, constant(window)), "sliding window")
+    finish(cases, attention_layer(cases, 1, 2, 2, 3, 500, 4, tensor(cases, 500)), "blocks of keys")
+    for hidden in (-np.inf, np.finfo(np.float32).min):
+        mask = constant(np.where(np.tri(3, 200, -1), 0, hidden), np.float32)
+        finish(cases, attention_layer(cases, 1, 1, 1, 3, 200, 2, mask), "a query with no keys")
 
 
 def recurrences(cases):
@@ -108,6 +119,8 @@ def resizes(cases):
         samplings = [Sampling(5, 12, mode), Sampling(7, 4, mode, "align_corners")]
         finish(cases, resize(tensor(cases, 2, 5, 7, channels), dict(enumerate(samplings, 1))), mode)
         finish(cases, resize(tensor(cases, 3, 5, 7), dict(enumerate(samplings, 1))), f"{mode} planes")
+        large = resize(tensor(cases, 1, 5, 7, channels), dict(enumerate(samplings, 1)))
+        finish(cases, transpose(large, [0, 3, 1, 2]), f"{mode} to planes")
 
 
 def transposes(cases):

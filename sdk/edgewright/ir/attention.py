@@ -11,6 +11,8 @@ from edgewright.ir.movement import concat, expand, reshape, sliced, transpose
 from edgewright.ir.operator import apply, composite, require
 from edgewright.ir.reductions import softmax
 
+SWAMPING = -1e20  # adding this to a score leaves nothing of the score, just as replacing the score does
+
 
 def swap_last(x: Value) -> Value:
     """Transposes each matrix."""

@@ -4,11 +4,14 @@ The inputs' share of every gate is one matrix product over the whole sequence, s
 hold only the part that must go step by step.
 """
 
+from dataclasses import replace
+from typing import Any
+
 from edgewright.ir.elementwise import add, mul, sub, tanh
-from edgewright.ir.graph import Value
+from edgewright.ir.graph import Value, placeholder
 from edgewright.ir.linear import matmul
 from edgewright.ir.movement import concat, reshape, sliced
-from edgewright.ir.operator import apply, apply_many, composite, require
+from edgewright.ir.operator import OPERATORS, apply, apply_many, as_list, composite, require
 
 
 def _steps(gates: Value, weights: Value, hidden: Value, count: int, reverse: bool) -> list[Value]:
@@ -79,3 +82,20 @@ def gru(
     candidate. With `reset_after`, as in torch, the reset gate scales the candidate's product, not its input.
     """
     return apply("gru", gates, weights, bias, hidden, reset_after=bool(reset_after), reverse=reverse)
+
+
+def _type_by_one_step(op: str) -> None:
+    """A composite's shape rule builds its decomposition, which here would unroll the whole sequence."""
+    unrolled = OPERATORS[op].infer
+
+    def infer(gates: Value, *others: Value, **attrs: Any) -> list[Any]:
+        require(gates.rank == 3 and gates.shape[0] > 0, f"gates of {list(gates.shape)} are no sequence")
+        first = placeholder((1, *gates.shape[1:]), gates.dtype)
+        (shape, dtype), *rest = as_list(unrolled(first, *others, **attrs))
+        return [((gates.shape[0], *shape[1:]), dtype), *rest]
+
+    OPERATORS[op] = replace(OPERATORS[op], infer=infer)
+
+
+_type_by_one_step("lstm")
+_type_by_one_step("gru")

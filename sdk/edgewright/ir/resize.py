@@ -1,7 +1,7 @@
 """Resizing: along each axis, every output is a fixed weighted sum of a few inputs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
@@ -12,7 +12,7 @@ from edgewright.ir.graph import Array, Value, constant
 from edgewright.ir.movement import axis_of, gather
 from edgewright.ir.operator import ShapeError, apply, composite, require
 
-ROUNDINGS = {
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda position: np.ceil(position - 0.5),
     "round_prefer_ceil": lambda position: np.floor(position + 0.5),
     "floor": np.floor,

@@ -1,32 +1,70 @@
-"""Resizing in one pass: each output pixel sums a few input pixels, which tables name."""
+"""Resizing: each output pixel sums a few input pixels, which tables name."""
 
 import math
 
 import numpy as np
 
-from edgewright.ir.graph import Node
+from edgewright.ir.graph import Node, Value
+from edgewright.ir.movement import transpose
+from edgewright.ir.resize import Sampling
+from edgewright.ir.resize import resize as resized
+from edgewright.ir.rewrite import Op, rule
 from edgewright.kernels.epilogue import Group, Output
 from edgewright.kernels.frame import Frame
-from edgewright.kernels.registry import kernel
+from edgewright.kernels.registry import kernel, lowering
 from edgewright.kernels.rows import CHAINS, all_floats, each_row, loads
 from edgewright.simd.builder import Vec
 from edgewright.simd.index import Pointer
 
-MOST_TAPS = 16  # with more, resizing one axis after another takes far fewer multiplies
+MOST_TAPS = 16  # each is written out, for every vector of a run
 
 
 def _taps(node: Node) -> int:
     return math.prod(each.table[0].shape[1] for each in node.attrs["samplings"] if each)
 
 
-@kernel("resize", when=lambda node: all_floats(node) and _taps(node) <= MOST_TAPS, fuses=True)
+def _takes(node: Node) -> bool:
+    samplings = filter(None, node.attrs["samplings"])
+    return all_floats(node) and all(each.table[0].shape[1] <= MOST_TAPS for each in samplings)
+
+
+def _outer_axis_apart(y: Value) -> tuple[Value, int, Sampling]:
+    """The input resized on all but y's outermost resized axis; and that axis, with its sampling."""
+    samplings = y.producer.attrs["samplings"]
+    (axis, outer), *inner = ((axis, each) for axis, each in enumerate(samplings) if each)
+    return resized(y.producer.inputs[0], dict(inner)), axis, outer
+
+
+@lowering
+@rule(Op("resize", name="y"))
+def axis_by_axis(y: Value) -> Value | None:
+    """The outer axis's pass then works on whole rows, and the inner one's on fewer of them."""
+    samplings = y.producer.attrs["samplings"]
+    short_runs = samplings[-1] or y.shape[-1] < 32
+    if sum(map(bool, samplings)) < 2 or not (short_runs or _taps(y.producer) > 4):
+        return None
+    rows, axis, outer = _outer_axis_apart(y)
+    return resized(rows, {axis: outer})
+
+
+@lowering
+@rule(Op("transpose", Op("resize", name="large"), name="y"))
+def transpose_while_small(large: Value, y: Value) -> Value | None:
+    rows, axis, outer = _outer_axis_apart(large)
+    axes = y.producer.attrs["axes"]
+    if outer.size <= outer.source or axes[-1] == axis:
+        return None
+    return resized(transpose(rows, axes), {axes.index(axis): outer})
+
+
+@kernel("resize", when=_takes, fuses=True)
 def resize(f: Frame, group: Group) -> None:
-    node = group.nodes[0]
+    node, whole = group.nodes[0], Output.of(f, group)
     x, samplings = node.inputs[0], node.attrs["samplings"]
-    pixel = (1,) if samplings[-1] else ()
-    source, out = f.view(x).reshaped(x.shape + pixel), Output.of(f, group).reshaped(node.output.shape + pixel)
+    kept = max(axis for axis, each in enumerate(samplings) if each) + 1
+    out = whole.reshaped((*whole.shape[:kept], math.prod(whole.shape[kept:]))) or whole
+    source = f.view(x).reshaped(x.shape[:kept] + out.shape[kept:])
     assert source
-    assert out
     tables = {
         axis: (
             f.pack(each.table[0] * np.int64(source.strides[axis])),

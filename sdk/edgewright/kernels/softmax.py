@@ -15,7 +15,7 @@ from edgewright.simd.index import Index, Pointer
 CYCLES = 10  # for each vector
 
 
-def _largest(f: Frame, source: Pointer, length: int) -> Vec:
+def largest(f: Frame, source: Pointer, length: int) -> Vec:
     """It may drop a NaN, which still reaches the sum."""
     tops = [f.splat(-math.inf) for _ in f.counts(min(length, CHAINS * f.lanes))]
     for start, count in f.chunks(length, CHAINS * f.lanes):
@@ -24,23 +24,23 @@ def _largest(f: Frame, source: Pointer, length: int) -> Vec:
     return f.splat(f.total("max", functools.reduce(functools.partial(f.op, "max"), tops)))
 
 
-def exponentiate(f: Frame, source: Pointer, target: Pointer, length: int) -> Vec:
-    """Stores a row's softmax before its division, in whole vectors. Gives the factor that completes it."""
-    top = _largest(f, source, length)
+def exponentiate(f: Frame, source: Pointer, target: Pointer, length: int, top: Vec) -> Vec:
+    """Stores e to the power of each element less `top`, in whole vectors. Gives their sum."""
 
     def power(at: Index, lanes: int) -> Vec:
         result = maths.exp_negative(f.load(source + at, lanes) - top)
         f.store(target + at, [result])
         return result
 
-    return 1 / sum_along(f, length, power)
+    return sum_along(f, length, power)
 
 
 def _along_rows(f: Frame, out: Output) -> None:
     length = out.shape[-1]
     powers, rows = f.scratch(aligned(length, f.lanes)), f.view(out.group.nodes[0].inputs[0])
     for index in each_row(f, out.shape[:-1], CYCLES * math.prod(out.shape) / f.lanes):
-        factor = exponentiate(f, f.hold(rows.at(*index)), powers, length)
+        row = f.hold(rows.at(*index))
+        factor = 1 / exponentiate(f, row, powers, length, largest(f, row, length))
         for start, count in f.chunks(length, CHAINS * f.lanes):
             out.store((*index, start), [power * factor for power in loads(f, powers + start, count)], count)
 

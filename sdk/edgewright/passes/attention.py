@@ -6,15 +6,13 @@ from functools import reduce as fold
 
 import numpy as np
 
-from edgewright.ir.attention import attention, rotary, swap_last
+from edgewright.ir.attention import SWAMPING, attention, rotary, swap_last
 from edgewright.ir.elementwise import add, equal, mul, where
 from edgewright.ir.graph import Shape, Value, constant
 from edgewright.ir.movement import expand, reshape, sliced
 from edgewright.ir.reductions import reduce
 from edgewright.ir.rewrite import Const, Op, remake, rule
 from edgewright.passes.constants import is_real, multiples, scalar
-
-SWAMPING = -1e20  # adding this to a score leaves nothing of the score, just as replacing the score does
 
 
 @dataclass(frozen=True)
