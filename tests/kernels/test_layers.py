@@ -6,12 +6,13 @@ import random
 import numpy as np
 import pytest
 
-from edgewright.codegen import estimate
-from edgewright.ir import Quant, constant
+from edgewright.codegen import estimate, generate
+from edgewright.ir import Graph, Quant, constant, placeholder
 from edgewright.ir.elementwise import add, clip, convert, mul
 from edgewright.ir.linear import Window, average_pool, conv, matmul, pool
-from edgewright.ir.movement import transpose
+from edgewright.ir.movement import concat, reshape, sliced, transpose
 from edgewright.ir.operator import apply
+from edgewright.targets.cpu import Cpu
 from kernels.harness import Cases, every_isa
 
 SEED = int(os.environ.get("EDGE_TEST_SEED", 0))
@@ -180,3 +181,35 @@ def test_integer_extremes(isa):
         np.testing.assert_array_equal(got, want, err_msg=name)
     assert (results[0][1] == 64 * 255 * 127).all()
     np.testing.assert_allclose(results[1][1][..., 0], 5, rtol=1e-4)
+
+
+@every_isa
+def test_parts_that_live_inside_their_whole(isa):
+    cases = Cases([SEED, 5, *isa.encode()])
+
+    def same_size(x):
+        window = cases.pick(Window.of((1, 1)), Window.of((3, 3), pads=[(1, 1), (1, 1)]))
+        if cases.pick(True, False, False):
+            return pool(x, "max", window, True)
+        w = weights(cases, (cases.pick(1, 9, 20), *window.taps, x.shape[3]), 0, integers=False)
+        return conv(x, w, None, window, 1, True)
+
+    for _ in range(5):
+        x = same_size(cases.input(cases.normal(cases.pick(1, 2), 6, 7, 10)))
+        half = sliced(x, {3: slice(x.shape[3] // 2, None)})
+        inner = concat([half, same_size(half), x, x], 3)
+        outer = concat([inner, clip(same_size(inner), 0)], 3)
+        cases.output(layer(cases, sliced(outer, {cases.pick(0, 1, 2, 3): slice(0, 3)}), integers=False))
+        cases.output(concat([reshape(same_size(outer), (-1,)), reshape(same_size(x), (-1,))], 0))
+    cases.check(isa, threads=2)
+
+
+def test_concatenation_and_slicing_copy_nothing():
+    x = placeholder((1, 8, 8, 16))
+    w = constant(np.ones((16, 1, 1, 16), np.float32))
+    first = conv(x, w, None, Window.of((1, 1)), 1, True)
+    joined = concat([first, pool(first, "max", Window.of((3, 3), pads=[(1, 1), (1, 1)]), True)], 3)
+    last = conv(sliced(joined, {3: slice(8, 24)}), w, None, Window.of((1, 1)), 1, True)
+    library = generate(Graph({"x": x}, {"y": last}), Cpu("neon"))
+    assert [step.kernel for step in library.steps] == ["matmul", "max pool", "matmul"]
+    assert library.arena_bytes == joined.nbytes

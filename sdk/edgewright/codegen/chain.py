@@ -222,7 +222,9 @@ class ChainWriter:
         if stage.needs.layout == "planes":
             view = view.transposed(TO_PIXELS)
         if stage.pointwise:
-            view = View.dense(view.pointer, (*stage.shape[:-1], source.shape[-1]))
+            rows = view.reshaped((*stage.shape[:-1], source.shape[-1]))
+            assert rows
+            view = rows
         for index in self.batch:
             view = view.fixed(0, index)
         return Rows(view, view.shape[0])

@@ -6,7 +6,7 @@ from edgewright.ir.graph import Graph, Node
 from edgewright.kernels.epilogue import Group
 from edgewright.kernels.registry import kernel_for
 from edgewright.kernels.vector_ops import STORED, vector_op
-from edgewright.kernels.view import VIEW_OPS
+from edgewright.kernels.view import VIEW_OPS, Nested
 
 LONGEST_TAIL = 48  # a tail is written out once for every register of a tile
 
@@ -18,7 +18,7 @@ def is_stage(node: Node) -> bool:
     return node.op in ("dense", "depthwise")
 
 
-def _in_tail(node: Node) -> bool:
+def in_tail(node: Node) -> bool:
     if (own := kernel_for(node)) and not own.general:
         return False
     return node.output.dtype in STORED if node.op in VIEW_OPS else vector_op(node) is not None
@@ -28,17 +28,19 @@ def runs(node: Node) -> bool:
     """Whether some kernel takes the node as it is."""
     if node.op == "reshape" or not any(value.size for value in node.outputs):
         return True
-    return is_stage(node) or _in_tail(node) or kernel_for(node) is not None
+    return is_stage(node) or in_tail(node) or kernel_for(node) is not None
 
 
-def group_nodes(graph: Graph) -> list[Group]:
-    """In an order that can run. A reshape is in no group: it only renames memory."""
+def group_nodes(graph: Graph, nested: Nested) -> list[Group]:
+    """In an order that can run. What only renames memory is in no group."""
     groups: list[Group] = []
     homes: dict[Node | None, Group] = {}  # of the nodes in tails
     for node in reversed(graph.nodes):
         if node.op == "reshape" or not any(value.size for value in node.outputs):
             continue
-        tail, own = _in_tail(node), kernel_for(node)
+        if node.op == "slice" and node.output in nested and nested[node.output][0] is node.inputs[0]:
+            continue
+        tail, own = in_tail(node), kernel_for(node)
         value = node.outputs[0]
         users = graph.users[value]
         home = homes.get(users[0]) if len({homes.get(user) for user in users}) == 1 else None

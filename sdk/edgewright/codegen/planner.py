@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from edgewright.codegen import estimate
 from edgewright.codegen.chain import Chain
-from edgewright.codegen.groups import is_stage
+from edgewright.codegen.groups import group_nodes, is_stage
 from edgewright.ir.graph import Graph, Shape
 from edgewright.kernels import reduce, winograd
 from edgewright.kernels.channelwise import Channelwise
@@ -18,6 +18,7 @@ from edgewright.kernels.epilogue import Group, Output
 from edgewright.kernels.frame import Frame
 from edgewright.kernels.operators import TO_PIXELS
 from edgewright.kernels.stage import Stage
+from edgewright.kernels.view import Nested
 from edgewright.targets.cpu import Cpu
 
 LONGEST_CHAIN = 8
@@ -31,9 +32,9 @@ class Planned:
     choices: tuple[tuple[str, str], ...] = ()  # the keys that led to it, and what was picked
 
 
-def plan(graph: Graph, groups: list[Group], cpu: Cpu, threads: int, choices: Choices) -> list[Planned]:
+def plan(graph: Graph, nested: Nested, cpu: Cpu, threads: int, choices: Choices) -> list[Planned]:
     """The steps, in order. A chain takes the place of its last group."""
-    planner = Planner(cpu, threads, choices)
+    groups, planner = group_nodes(graph, nested), Planner(cpu, threads, choices, nested)
     runs: dict[Group, list[Group]] = {}  # the groups that could be one chain, by the last of them
     makers = {group.output: group for group in groups}
     for group in groups:
@@ -67,8 +68,8 @@ def _reduces_rows(group: Group) -> bool:
 
 
 class Planner:
-    def __init__(self, cpu: Cpu, threads: int, choices: Choices) -> None:
-        self.cpu, self.threads, self.choices = cpu, threads, choices
+    def __init__(self, cpu: Cpu, threads: int, choices: Choices, nested: Nested) -> None:
+        self.cpu, self.threads, self.choices, self.nested = cpu, threads, choices, nested
         self._stages: dict[tuple[object, ...], Stage] = {}
         self._ranked: dict[tuple[Group, ...], list[tuple[float, Chain]]] = {}
 
@@ -162,8 +163,15 @@ class Planner:
         pixels = math.prod(outer)
         widths = [width for width in range(min(pixels, 4), min(pixels, 256) + 1) if pixels % width == 0]
         shapes = [(pixels // width, width, channels) for width in sorted({*widths[-12:], pixels})]
-        out = Output.of(Frame(self.cpu, 1), group)
-        return [None, *(shape for shape in shapes if out.reshaped(shape))]
+        trial = Frame(self.cpu, 1)
+        trial.nested = self.nested
+        out, source = Output.of(trial, group), trial.view(group.nodes[0].inputs[0])
+        fit = (
+            shape
+            for shape in shapes
+            if out.reshaped(shape) and source.reshaped((*shape[:2], source.shape[-1]))
+        )
+        return [None, *fit]
 
     def _line_up(self, members: list[Group], shape: Shape | None, ways: int, tile: int) -> tuple[Stage, ...]:
         stages = [

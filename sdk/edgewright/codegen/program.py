@@ -4,10 +4,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from edgewright.codegen.chain import Chain, ChainWriter
-from edgewright.codegen.groups import group_nodes
 from edgewright.codegen.header import caller_tensors
 from edgewright.codegen.lower import lower
 from edgewright.codegen.memory import Lifetime, place
+from edgewright.codegen.nesting import nested_values
 from edgewright.codegen.planner import Planned, plan
 from edgewright.ir.graph import Graph, Value
 from edgewright.ir.operator import apply
@@ -17,6 +17,7 @@ from edgewright.kernels.elementwise import elementwise
 from edgewright.kernels.epilogue import Group
 from edgewright.kernels.frame import Frame, Nest, aligned
 from edgewright.kernels.registry import kernel_for
+from edgewright.kernels.view import storage
 from edgewright.simd import INSTRUCTION_SETS
 from edgewright.targets.cpu import Cpu
 
@@ -39,19 +40,14 @@ class Call:
     results: list[Value]
 
 
-def storage(value: Value) -> Value:
-    """The value whose memory this one shares."""
-    while value.op == "reshape":
-        value = value.producer.inputs[0]
-    return value
-
-
 class Program:
     def __init__(self, graph: Graph, cpu: Cpu, threads: int, nest: Nest, choices: Choices) -> None:
         self.cpu, self.threads, self.nest, self.choices = cpu, threads, nest, choices
         graph, self.quants = lower(graph, INSTRUCTION_SETS[cpu.isa])
         self.graph = graph = _with_own_outputs(graph)
-        self.calls = [self._write(step) for step in plan(graph, group_nodes(graph), cpu, threads, choices)]
+        self.nested = nested_values(graph)
+        steps = plan(graph, self.nested, cpu, threads, choices)
+        self.calls = [call for step in steps if (call := self._write(step)).frame.lines]
         inputs, outputs = caller_tensors(graph)
         self.places: dict[Hashable, Place] = {}
         self.places |= {value: Place("inputs", i) for i, value in enumerate(inputs.values())}
@@ -71,7 +67,7 @@ class Program:
 
     def _write(self, planned: Planned) -> Call:
         f, step = Frame(self.cpu, self.threads, self.nest, self.choices), planned.work
-        f.chosen += planned.choices
+        f.nested, f.chosen = self.nested, list(planned.choices)
         if isinstance(step, Chain):
             ChainWriter(f, step).write()
             stages = [stage for stage in step.stages if stage.group.nodes]

@@ -3,9 +3,10 @@
 import numpy as np
 
 from edgewright.codegen.library import Step, Tap
-from edgewright.codegen.program import Call, Program, storage
+from edgewright.codegen.program import Call, Program
 from edgewright.ir.graph import Node, Value
 from edgewright.ir.linear import macs
+from edgewright.kernels.view import storage
 
 
 def steps_of(program: Program) -> tuple[Step, ...]:

@@ -5,11 +5,12 @@ import textwrap
 from edgewright.codegen.header import comment_text, header
 from edgewright.codegen.library import Library
 from edgewright.codegen.memory import Weights
-from edgewright.codegen.program import Call, Program, storage
+from edgewright.codegen.program import Call, Program
 from edgewright.codegen.report import steps_of
 from edgewright.ir.graph import Graph, Value
 from edgewright.ir.limits import MAX_TENSOR_BYTES, LimitError
 from edgewright.kernels.choices import Choices
+from edgewright.kernels.view import storage
 from edgewright.simd import INSTRUCTION_SETS
 from edgewright.simd.index import c_type
 from edgewright.targets.cpu import Cpu
@@ -138,7 +139,7 @@ class _Unit:
         return f"edge_run_steps(&inner, {table}, {len(program.calls)})", program.arena_bytes
 
     def _kernel(self, call: Call) -> str:
-        written = set(call.results)
+        written = set(map(call.frame.holder, call.results))
         parameters = ["const edge_job *job", "ptrdiff_t part", "unsigned char *scratch"] + [
             f"{'' if value in written else 'const '}{c_type(value.dtype)} *restrict {pointer}"
             for value, pointer in call.frame.tensors.items()

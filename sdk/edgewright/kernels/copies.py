@@ -1,12 +1,14 @@
 """Concatenation, padding, and copies of the types that have no vector code."""
 
-from edgewright.ir.graph import Value, constant
+from collections.abc import Iterator
+
+from edgewright.ir.graph import Node, Value, constant
 from edgewright.kernels.elementwise import sweep
 from edgewright.kernels.epilogue import Group, Output
 from edgewright.kernels.frame import Frame
 from edgewright.kernels.registry import kernel
 from edgewright.kernels.vector_ops import STORED
-from edgewright.kernels.view import VIEW_OPS, View, coalesced
+from edgewright.kernels.view import VIEW_OPS, View, coalesced, storage
 
 
 def copy(f: Frame, source: View, target: View) -> None:
@@ -31,15 +33,22 @@ def strided_copy(f: Frame, group: Group) -> None:
     copy(f, source if node.op == "convert" else source.through(node), f.view(node.output))
 
 
-@kernel("concat")
-def concat(f: Frame, group: Group) -> None:
-    node = group.output.producer
+def joined_ranges(node: Node) -> Iterator[tuple[range, ...]]:
+    """Where each input of a concatenation goes."""
     axis, start = node.attrs["axis"], 0
     for part in node.inputs:
         ranges = [range(size) for size in part.shape]
         ranges[axis] = range(start, start + part.shape[axis])
-        copy(f, f.view(part), f.view(node.output).sliced(ranges))
+        yield tuple(ranges)
         start += part.shape[axis]
+
+
+@kernel("concat")
+def concat(f: Frame, group: Group) -> None:
+    node = group.output.producer
+    for part, ranges in zip(node.inputs, joined_ranges(node), strict=True):
+        if f.nested.get(storage(part)) != (node.output, ranges):
+            copy(f, f.view(part), f.view(node.output).sliced(ranges))
 
 
 @kernel("pad")

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from edgewright.ir.graph import Array, Graph, Shape, Value
 from edgewright.kernels.choices import Choices, T
-from edgewright.kernels.view import View
+from edgewright.kernels.view import Nested, View, storage
 from edgewright.simd import INSTRUCTION_SETS
 from edgewright.simd.builder import Builder
 from edgewright.simd.code import Span
@@ -35,6 +35,7 @@ class Frame(Builder):
         super().__init__(INSTRUCTION_SETS[cpu.isa])
         self.cpu, self.threads, self._nest, self._choices = cpu, threads, nest, choices or Choices()
         self.chosen: list[tuple[str, str]] = []
+        self.nested: Nested = {}
         self.parts = 1
         self.scratch_bytes = 0  # for each part
         self.tensors: dict[Value, Pointer] = {}
@@ -47,6 +48,8 @@ class Frame(Builder):
 
     def pointer(self, value: Value) -> Pointer:
         """The first element of an input, an output or a constant, which are all stored in C order."""
+        if storage(value) in self.nested:
+            return self.view(value).pointer
         if value not in self.tensors:
             self.tensors[value] = Pointer(
                 f"{'a' if value.data is None else 'w'}{len(self.tensors)}", value.dtype
@@ -54,7 +57,19 @@ class Frame(Builder):
         return self.tensors[value]
 
     def view(self, value: Value) -> View:
-        return View.dense(self.pointer(value), value.shape)
+        """Only stages, tails and copies are ever given a value whose view has gaps."""
+        if storage(value) not in self.nested:
+            return View.dense(self.pointer(value), value.shape)
+        whole, ranges = self.nested[storage(value)]
+        view = self.view(whole).sliced(ranges).reshaped(value.shape)
+        assert view
+        return view
+
+    def holder(self, value: Value) -> Value:
+        """The parameter through which a value is reached."""
+        while storage(value) in self.nested:
+            value = self.nested[storage(value)][0]
+        return value
 
     def pack(self, array: Array) -> Pointer:
         """Adds an array to the weights."""

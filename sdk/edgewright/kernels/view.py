@@ -6,10 +6,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from edgewright.ir.graph import Node, Shape
+from edgewright.ir.graph import Node, Shape, Value
 from edgewright.simd.index import Index, Pointer
 
 VIEW_OPS = ("transpose", "slice", "expand")  # these need no copy
+Nested = dict[Value, tuple[Value, tuple[range, ...]]]  # a value -> the one that it lies in, and where
+
+
+def storage(value: Value) -> Value:
+    """The value whose memory a reshape only renames."""
+    while value.op == "reshape":
+        value = value.producer.inputs[0]
+    return value
 
 
 def dense_strides(shape: Shape) -> Shape:
