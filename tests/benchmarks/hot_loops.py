@@ -1,4 +1,4 @@
-"""Finds where traced aarch64 code spends its time, and has llvm-mca estimate it for a Cortex-A76.
+"""Finds where traced aarch64 code spends its time, and has llvm-mca estimate it.
 
 The estimates take every load to hit the first cache and every branch to be predicted.
 """
@@ -11,8 +11,9 @@ import sys
 from collections import Counter
 from dataclasses import dataclass
 
-CPU = "neoverse-n1"  # the A76's sibling: LLVM models the A76 itself as an A57
-DECODED = 4  # instructions a cycle, a limit that llvm-mca leaves out
+# By instruction set: LLVM's model of the core, and the instructions that it decodes in a cycle, which the
+# model leaves out. LLVM takes a Cortex-A76 for an A57, so its sibling stands in.
+CORES = {"neon": ("cortex-a72", 3), "neon-dot": ("neoverse-n1", 4), "neon-i8mm": ("neoverse-n2", 5)}
 ITERATIONS = 12
 COLD = 2e-4  # a piece with less than this share of the instructions is not simulated
 # The cycles for which a multiply holds the vector pipes: there are two, but only one multiplies integers.
@@ -82,10 +83,17 @@ def _split(step, blocks, listing):
         piece.loop = bool(branch) and piece.address <= int(branch[2], 16) <= address
 
 
-def _simulate(bodies):
+def _simulate(bodies, cpu):
     """The cycles of one run of each, in a steady state."""
     text = "".join(f"# LLVM-MCA-BEGIN\n{body}\n# LLVM-MCA-END\n" for body in bodies)
-    flags = [f"-mcpu={CPU}", "-mtriple=aarch64", "-json", "-instruction-info=0", "-resource-pressure=0"]
+    flags = [
+        f"-mcpu={cpu}",
+        "-mtriple=aarch64",
+        "-mattr=+lse",
+        "-json",
+        "-instruction-info=0",
+        "-resource-pressure=0",
+    ]
 
     def cycles(iterations):
         report = json.loads(_llvm("llvm-mca", *flags, f"-iterations={iterations}", text=text))
@@ -101,13 +109,13 @@ def _body(piece):
     return "\n".join("nop" if re.match(r"(bl?r?|b\.\w+|[ct]bn?z|adrp?|ret)\b", x) else x for x in piece.code)
 
 
-def pieces(trace):
+def pieces(trace, isa):
     """All that ran, with its cycles."""
-    listing = disassemble(trace.program)
+    listing, (cpu, decoded) = disassemble(trace.program), CORES[isa]
     found = [piece for step, blocks in enumerate(trace.blocks) for piece in _split(step, blocks, listing)]
     hot = COLD * sum(trace.steps)
     bodies = list({_body(piece) for piece in found if piece.instructions >= hot})
-    simulated = dict(zip(bodies, _simulate(bodies), strict=True))
+    simulated = dict(zip(bodies, _simulate(bodies, cpu), strict=True))
     for piece in found:
-        piece.cycles = max(simulated.get(_body(piece), 0), len(piece.code) / DECODED, piece.multiply_cycles)
+        piece.cycles = max(simulated.get(_body(piece), 0), len(piece.code) / decoded, piece.multiply_cycles)
     return found

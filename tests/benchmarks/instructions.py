@@ -46,7 +46,7 @@ def _print_pieces(pieces, count, code):
 def report(name, graph, board="rpi5", steps=False, loops=0, code=False):
     """Prints the figures of a simplified graph, and gives its count."""
     traced = trace(graph, find_board(board))
-    pieces, count = hot_loops.pieces(traced), sum(traced.steps)
+    pieces, count = hot_loops.pieces(traced, find_board(board).isa), sum(traced.steps)
     cycles, busy = _busy(pieces)
     inner = [piece for piece in pieces if piece.loop and piece.multiplies]
     inner_cycles, inner_busy = _busy(inner)

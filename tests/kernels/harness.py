@@ -19,6 +19,7 @@ BOARDS = {
     "neon32": "rpi4-32bit",
     "neon": "rpi4",
     "neon-dot": "rpi5",
+    "neon-i8mm": "aarch64-i8mm",
     "rv64": "visionfive2",
     "rvv128": "riscv64-v",
     "rvv256": "bpi-f3",

@@ -46,7 +46,7 @@ def weights(cases, shape, channel_axis, integers):
     )
     if cases.pick(True, False, False, False):
         return constant(cases.rng.integers(0, 256, shape), quant=Quant.of(0.002, 100, np.uint8))
-    return constant(cases.rng.integers(-128, 128, shape), quant=Quant.of(scale))
+    return constant(cases.rng.integers(cases.pick(-128, -127, -127), 128, shape), quant=Quant.of(scale))
 
 
 def quantized(cases, value, wide=True):
@@ -164,6 +164,9 @@ def test_integer_extremes(isa):
     # A saturating dot product would stop at 32767 a pair.
     full = cases.input(np.full((1, 64), 255, np.uint8), Quant.of(1, 0, np.uint8))
     cases.output(matmul(full, constant(np.full((64, 3), 127), quant=Quant.of(1))), "dot")
+    # Two products of the least bytes do not fit 16 bits.
+    least = cases.input(np.full((3, 64), -128, np.int8), Quant.of(1))
+    sums = [matmul(least, constant(np.full((64, 5), weight), quant=Quant.of(1))) for weight in (-128, -127)]
     # Weights near 1e-7 leave a bias of 5 no room in the sum.
     image = cases.input(cases.rng.integers(-128, 128, (1, 4, 4, 3)).astype(np.int8), Quant.of(0.02, 3))
     tiny = constant(np.full((3, 3, 3, 1), 100), quant=Quant.of(np.reshape([1e-9, 1e-6, 1e-2], (3, 1, 1, 1))))
@@ -176,6 +179,8 @@ def test_integer_extremes(isa):
         Quant.of(1, 9, np.int16),
     ):
         cases.output(convert(huge, quant))
+    for value in sums:
+        cases.output(value, "least")
     results = cases.results(isa)
     for name, got, want in results:
         np.testing.assert_array_equal(got, want, err_msg=name)

@@ -90,8 +90,9 @@ def integer_sums(isa: InstructionSet, node: Node, x: Value, weights: Value, bias
             return _sums_in_float(x, zero, filter, inside=bool((largest + np.abs(bias)).max() < EXACT))
     small = filter.weights.min() >= -128 and filter.weights.max() < 128
     x, filter = _planar(x, replace(filter, weights=filter.weights.astype(np.int8 if small else np.int16)))
-    if "int8" in isa.multipliers and small and x.dtype.itemsize == 1:
-        wanted = isa.multipliers["int8"].activation
+    narrow = isa.multipliers.get("int8")
+    if narrow and small and x.dtype.itemsize == 1 and filter.weights.min() >= narrow.least_weight:
+        wanted = narrow.activation
         shift = int(np.iinfo(wanted).min - np.iinfo(x.dtype).min)
         x, filter = _shifted(x, shift, wanted), replace(filter, zero=zero + shift)
     else:

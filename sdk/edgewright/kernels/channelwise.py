@@ -101,8 +101,7 @@ class Channelwise(Stage):
             for x, size in self._tiles(f, pixels):
                 for channel, count in f.chunks(self.channels, vectors * f.lanes, channels):
                     blocks = [channel + i * f.lanes for i in range(len(f.counts(count)))]
-                    starts = [self._start(f, block) for block in blocks]
-                    sums = [[f.vec(start) for _ in range(size)] for start in starts]
+                    sums = [self._starts(f, block, size) for block in blocks]
                     for tap in f.loop(*taps):
                         for block, lanes, totals in zip(blocks, f.counts(count), sums, strict=True):
                             self._slide(f, row_of(tap), tap, x, block, lanes, totals)
@@ -112,12 +111,11 @@ class Channelwise(Stage):
     def _terms(self, channel: Index) -> Pointer:
         return self.terms + channel * (1 + math.prod(self.window.taps))
 
-    def _start(self, f: Frame, channel: Index) -> Vec:
-        return (
-            f.load(self._terms(channel))
-            if self.filter
-            else f.splat(identity(self.kind, np.dtype(np.float32)))
-        )
+    def _starts(self, f: Frame, channel: Index, pixels: int) -> list[Vec]:
+        if not self.filter:
+            return [f.splat(identity(self.kind, np.dtype(np.float32))) for _ in range(pixels)]
+        bias = f.hold(self._terms(channel))
+        return [f.loads(bias, 1)[0] for _ in range(pixels)]
 
     def _slide(
         self, f: Frame, row: View, tap: Index, x: Index, channel: Index, lanes: int, sums: list[Vec]

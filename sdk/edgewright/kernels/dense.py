@@ -8,13 +8,14 @@ from edgewright.kernels.frame import Frame, aligned
 from edgewright.kernels.operators import Filter
 from edgewright.kernels.panels import Panels, padded
 from edgewright.kernels.stage import POINT, Needs, Rows, Stage, Targets
-from edgewright.kernels.tile import Prefetcher, accumulate, choose_tile, tiles
+from edgewright.kernels.tile import Prefetcher, accumulate, choose_tile, swap_blocks, tiles
 from edgewright.simd.code import Span
 from edgewright.simd.index import Index
 from edgewright.simd.isa import InstructionSet, Multiplier
 from edgewright.targets.cpu import Cpu
 
 UNROLLED_STEPS = 9  # a filter this short is straight-line code
+BLOCKS_FROM = 32  # elements in a run; in shorter ones, turning rows into blocks costs more than it saves
 
 
 def multiplier_for(isa: InstructionSet, activation: DType, weight: DType) -> Multiplier:
@@ -37,6 +38,8 @@ class Dense(Stage):
         self.multiplier = multiplier_for(self.isa, group.anchor.inputs[0].dtype, self.filter.weights.dtype)
         self.runs = self._runs()
         _, self.columns, taps, runs, length = self.runs.shape
+        if self.multiplier is self.isa.multipliers.get("int8") and length >= BLOCKS_FROM and self.width > 1:
+            self.multiplier = self.isa.multipliers.get("int8-blocks", self.multiplier)
         self.steps = taps * runs * -(-length // self.multiplier.depth)
         self.unrolled = self.steps <= UNROLLED_STEPS
         # Rows outside the image are skipped, unless the bias counts on the zero point being there.
@@ -118,11 +121,12 @@ class Dense(Stage):
         vectors = range(len(f.counts(count)))
         bias = f.hold(self.bias + (group * panels.columns + column))
         scaled_last = panels.scales is not None and panels.blocks == 1
-        for x, pixels in tiles(f, self.width, self.tile_rows):
+        for x, pixels in tiles(f, self.width, self.tile_rows, bool(self.multiplier.blocks)):
             sums = [
                 [f.splat(0) for _ in vectors] if scaled_last else f.loads(bias, len(vectors))
                 for _ in range(pixels)
             ]
+            sums = swap_blocks(f, self.multiplier, sums)
             for tap in f.loop(*taps, unroll=self.unrolled):
                 row = row_of(tap)
                 across, down = row.strides
@@ -143,7 +147,7 @@ class Dense(Stage):
                     accumulate(
                         f, self.multiplier, sums, left, right, length, source.slack, panels.unit, self.ahead
                     )
-            for pixel, results in enumerate(sums):
+            for pixel, results in enumerate(swap_blocks(f, self.multiplier, sums)[:pixels]):
                 if scaled_last:
                     scales = [f.load(panels.scale(group, column, count, 0, i)) for i in vectors]
                     results = [

@@ -48,7 +48,10 @@ class Panels:
             weights = (weights[..., 0::2] & 15) | (weights[..., 1::2] << 4)
         self.column_size = runs * length // self.unit
         stored = weights.reshape(matrices, self.columns, -1).astype(np.int8 if bits else multiplier.weight)
-        self.weights = f.pack(_interleaved(stored, width, multiplier.depth))
+        stored = _interleaved(stored, width, multiplier.depth)
+        if order := multiplier.order:
+            stored = stored.reshape(matrices, -1, len(order)).take(order, axis=2)
+        self.weights = f.pack(stored)
         self.blocks = 1 if scales is None else scales.shape[2]
         self.scales = None if scales is None else f.pack(_interleaved(padded(scales, 1, f.lanes), width, 1))
 

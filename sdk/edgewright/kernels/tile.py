@@ -64,29 +64,49 @@ def accumulate(
     m = multiplier
     load = m.depth * m.steps
 
-    def activations(row: int, start: Index, count: int) -> str:
-        source = left[row] + start
+    def activations(rows: Sequence[int], start: Index, count: int) -> str:
+        sources = [left[row] + start for row in rows]
         if count < load and not slack:
-            name = f.name("t")
-            f.line(f"{c_type(m.activation)} {name}[{load}] = {{0}};")
-            f.line(f"__builtin_memcpy({name}, {source}, {count * m.activation.itemsize});")
-            source = Pointer(name, m.activation)
-        return f.declare(m.left[0], m.left[1].format(source))
+            sources = [_copy(f, source, count, load) for source in sources]
+        return f.declare(m.left[0], m.left[1].format(*sources))
+
+    def hold(start: Index, count: int) -> list[tuple[str, int]]:
+        """The register of each row's activations, and the lane at which they start."""
+        held: list[tuple[str, int]] = []
+        if m.blocks:
+            for row in range(0, len(left), 2):
+                held += [(activations((row, min(row + 1, len(left) - 1)), start, count), 0)] * 2
+            return held
+        loaded: list[tuple[str, Pointer]] = []
+        for row, source in enumerate(left):
+            # The short runs of neighbouring pixels overlap, so one load may serve several.
+            gaps = [
+                (name, source.offset - at.offset) for name, at in loaded if slack and at.base == source.base
+            ]
+            shared = [
+                (name, gap // m.depth) for name, gap in gaps if gap in range(0, load - count + 1, m.depth)
+            ]
+            held.append(shared[0] if shared else (activations([row], start, count), 0))
+            loaded += [] if shared else [(held[-1][0], source)]
+        return held
 
     def multiply(start: Index, count: int) -> None:
         rows, columns, step = range(len(sums)), range(len(sums[0])), start // m.depth
         if m.steps == 1 and len(rows) > 1:
             weights = [right(step, column) for column in columns]
             for row in rows:
-                spread = activations(row, start, count)
+                spread = activations([row], start, count)
                 for total, weight in zip(sums[row], weights, strict=True):
                     total.set(m.add.format(total, spread, weight, 0))
+                f.pin(sums[row])
             return
-        held = [activations(row, start, count) for row in rows]
+        held = hold(start, count)
         for lane, column in itertools.product(range(-(-count // m.depth)), columns):
             weight = right(step + lane, column)
-            for row in rows:
-                sums[row][column].set(m.add.format(sums[row][column], held[row], weight, lane))
+            for row, (name, first) in enumerate(held):
+                sums[row][column].set(m.add.format(sums[row][column], name, weight, first + lane, row % 2))
+            if m.blocks or column % 2 or column == columns[-1]:  # one instruction can load two columns
+                f.pin([total for totals in sums for total in totals[max(column - 1, 0) : column + 1]])
 
     size = len(sums) * len(sums[0]) * m.steps
     # Enough work in an iteration to hide its counter and branch. Short runs have no loop.
@@ -102,30 +122,53 @@ def accumulate(
             multiply(start + offset, min(load, count - offset))
 
 
+def _copy(f: Frame, source: Pointer, count: int, size: int) -> Pointer:
+    """So many elements, with zeros after them."""
+    name = f.name("t")
+    f.line(f"{c_type(source.dtype)} {name}[{size}] = {{0}};")
+    f.line(f"__builtin_memcpy({name}, {source}, {count * source.dtype.itemsize});")
+    return Pointer(name, source.dtype)
+
+
+def swap_blocks(f: Frame, multiplier: Multiplier, sums: list[list[Vec]]) -> list[list[Vec]]:
+    """Rows of sums as `accumulate` takes them, or the reverse. An odd row may gain a partner."""
+    if not multiplier.blocks:
+        return sums
+    return [
+        [f.vec(block.format(a, b), a.kind) for a, b in zip(upper, lower, strict=True)]
+        for upper, lower in zip(sums[::2], [*sums[1::2], sums[-1]], strict=False)
+        for block in multiplier.blocks
+    ]
+
+
 def plain_weights(f: Frame, multiplier: Multiplier, source: Pointer) -> str:
     """One vector of weights, stored as the multiplier reads them."""
     return f.declare(multiplier.right[0], multiplier.right[1].format(source))
 
 
-def spread_evenly(total: int, most: int) -> list[tuple[int, int]]:
-    """`total` in the fewest pieces of at most `most`: how many of each of at most two sizes."""
+def spread_evenly(total: int, most: int, pairs: bool = False) -> list[tuple[int, int]]:
+    """`total` in the fewest pieces of at most `most`: how many of each size. With `pairs`, at most one is odd."""
+    if pairs and most > 1:
+        *first, (count, size) = [(n, 2 * each) for n, each in spread_evenly(-(-total // 2), most // 2)]
+        return [piece for piece in (*first, (count - total % 2, size), (total % 2, size - 1)) if piece[0]]
     pieces = -(-total // most)
     size, larger = divmod(total, pieces)
     return [(count, each) for count, each in ((larger, size + 1), (pieces - larger, size)) if count]
 
 
-def tiles(f: Frame, total: int, most: int) -> Iterator[tuple[Index, int]]:
+def tiles(f: Frame, total: int, most: int, pairs: bool = False) -> Iterator[tuple[Index, int]]:
     """Loops over the start and size of each piece."""
     start = 0
-    for count, size in spread_evenly(total, most):
+    for count, size in spread_evenly(total, most, pairs):
         for index in f.loop(start, start + count * size, size):
             yield index, size
         start += count * size
 
 
 def fits(multiplier: Multiplier, registers: int, rows: int, vectors: int) -> bool:
+    rows += rows % 2 if multiplier.blocks else 0
     operands = rows + 2 if multiplier.steps > 1 or rows == 1 else vectors + 1
-    return rows * vectors + operands + multiplier.spare <= registers
+    return rows * vectors + operands + multiplier.spare <= (multiplier.registers or registers)
 
 
 @functools.cache
@@ -146,17 +189,22 @@ def choose_tile(
     """
 
     def cycles(height: int, width: int) -> float:
-        products, loads = height * width, height / multiplier.steps + width
-        step = max(products / 2 * (1 + multiplier.spare / 2), loads / 2, LATENCY) + loads / 10 + width / 8
+        m, height = multiplier, height + (height % 2 if multiplier.blocks else 0)
+        products, loads = height * width * m.add_cycles * (1 + m.spare / 2), height / m.steps + width
+        step = max(products, loads / 2, LATENCY) + loads * m.load_cycles + width / 8
         return steps * step + TILE_CYCLES + height * -(-width // whole) * (whole > 1)
 
     def total(height: int, width: int) -> float:
         panels = -(-vectors // width)
         full, rest = divmod(min(vectors, -(-panels // ways) * width), width)
-        pieces = [(-(-rows // height), height)] if even else spread_evenly(rows, height)
+        pieces = (
+            [(-(-rows // height), height)] if even else spread_evenly(rows, height, bool(multiplier.blocks))
+        )
         time = sum(n * (full * cycles(size, width) + bool(rest) * cycles(size, rest)) for n, size in pieces)
         # Each kind of tile is more code to compile and to fetch.
         return time * (1 + 0.005 * len(pieces) * (1 + bool(vectors % width)))
 
-    shapes = itertools.product(range(1, min(rows, 14) + 1), range(1, min(vectors, 16) + 1))
+    shapes = itertools.product(
+        range(1, min(rows + bool(multiplier.blocks), 14) + 1), range(1, min(vectors, 16) + 1)
+    )
     return min((total(*shape), *shape) for shape in shapes if fits(multiplier, registers, *shape))

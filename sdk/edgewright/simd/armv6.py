@@ -16,9 +16,22 @@ BYTES = Multiplier(
     left=("uint64_t", "edge_byte_pairs({0})"),
     right=("uint64_t", "edge_byte_pairs({0})"),
     add="__smlad({1} >> 32, {2} >> 32, __smlad({1}, {2}, {0}))",
-    spare=25,
+    registers=7,  # of 14: each operand takes two, and the loop needs its pointers
+    add_cycles=2,
+    load_cycles=3,
 )
-PAIR = ("int32_t", "edge_word({0})")
+SHORTS = Multiplier(
+    activation=np.dtype(np.int16),
+    weight=np.dtype(np.int16),
+    depth=2,
+    steps=1,
+    left=("int32_t", "edge_word({0})"),
+    right=("int32_t", "edge_word({0})"),
+    add="__smlad({1}, {2}, {0})",
+    registers=9,
+    add_cycles=1,
+    load_cycles=1,
+)
 
 ARMV6 = replace(
     PLAIN,
@@ -26,12 +39,15 @@ ARMV6 = replace(
     registers=32,
     headers=("arm_acle.h",),
     multipliers={
-        "float32": PLAIN.multipliers["float32"],
+        "float32": replace(PLAIN.multipliers["float32"], add_cycles=1, load_cycles=1),
         "int8": BYTES,
-        "int16": replace(BYTES, activation=np.dtype(np.int16), left=("uint64_t", "edge_short_pairs({0})")),
-        "int16x16": Multiplier(
-            np.dtype(np.int16), np.dtype(np.int16), 2, 1, PAIR, PAIR, "__smlad({1}, {2}, {0})", spare=22
+        "int16": replace(
+            BYTES,
+            activation=np.dtype(np.int16),
+            left=("uint64_t", "edge_short_pairs({0})"),
+            order=(0, 2, 1, 3),
         ),
+        "int16x16": SHORTS,
     },
     helpers={
         **PLAIN.helpers,
@@ -39,11 +55,11 @@ ARMV6 = replace(
         '{ int32_t n; __asm__("vcvtr.s32.f32 %0, %1" : "=t"(n) : "t"(x)); return n; }',
         "edge_word": "uint32_t edge_word(const void *from) "
         "{ uint32_t word; __builtin_memcpy(&word, from, 4); return word; }",
-        "edge_byte_pairs": "uint64_t edge_byte_pairs(const int8_t *from) { uint32_t even = edge_word(from), odd; "
+        "edge_byte_pairs": "uint64_t edge_byte_pairs(const int8_t *from) "
+        "{ uint32_t even = edge_word(from), odd; "
         '__asm__("sxtb16 %0, %1, ror #8" : "=r"(odd) : "r"(even)); '
         "return (uint64_t)odd << 32 | (uint32_t)__sxtb16(even); }",
         "edge_short_pairs": "uint64_t edge_short_pairs(const int16_t *from) "
-        "{ uint32_t a = edge_word(from), b = edge_word(from + 2); "
-        "return (uint64_t)(a >> 16 | (b & 0xffff0000)) << 32 | (a & 0xffff) | b << 16; }",
+        "{ return (uint64_t)edge_word(from + 2) << 32 | edge_word(from); }",
     },
 )

@@ -119,6 +119,11 @@ class Builder(Code):
             self.forget(source)
         return [self.load(source + i * self.lanes) for i in range(vectors)]
 
+    def pin(self, vectors: Sequence[Vec]) -> None:
+        """Has them computed by here, so that the compiler starts no later work while they hold registers."""
+        if self.isa.pin:
+            self.line(" ".join(f'__asm__ volatile("" : "+{self.isa.pin}"({each}));' for each in vectors))
+
     def _array(self, dtype: DType, elements: Sequence[str]) -> Pointer:
         name = self.name("t")
         self.line(f"{c_type(dtype)} {name}[{self.lanes}] = {{{', '.join(elements)}}};")

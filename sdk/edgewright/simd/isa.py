@@ -21,6 +21,14 @@ class Multiplier:
     right: tuple[str, str]  # the same for weights
     add: str  # {0} + {1} * {2}, where {1} is the activations and {3} their step
     spare: int = 0  # registers that `add` needs for itself
+    registers: int = 0  # that a tile may fill, if they are not the vector registers
+    add_cycles: float = 0.5
+    load_cycles: float = 0.1  # that a load adds to a tile's time; more where it cannot overlap
+    order: tuple[int, ...] = ()  # of one vector of weights in memory, if not column by column
+    least_weight: int = -128  # of 8-bit weights
+    # If two rows are multiplied at once: what turns their two vectors of sums into two blocks of 2 x 2, and
+    # back. `left` then loads from {0} and {1}, and {4} of `add` is the block.
+    blocks: tuple[str, ...] = ()
 
 
 # Saturates int32 vectors, with a zero point added, to a narrower type. Gives the statement that stores the
@@ -42,8 +50,10 @@ class InstructionSet:
     headers: tuple[str, ...]
     types: dict[str, str]  # of float, int and mask vectors
     templates: dict[str, str]
-    multipliers: dict[str, Multiplier]  # "float32", "int16" (by int8 weights), "int16x16"; "int8" if it pays
+    # "float32", "int16" (by int8 weights) and "int16x16"; "int8" and "int8-blocks" where they pay
+    multipliers: dict[str, Multiplier]
     narrow: Narrow
+    pin: str = ""  # the assembly constraint of a vector, if the compiler's own schedule would spill a tile
     free_copies: bool = True  # whether the processor copies a register by renaming it
     saturates: bool = False  # whether to_int is right for any float
     helpers: dict[str, str] = field(default_factory=dict)  # C functions that templates call, by name

@@ -1,7 +1,8 @@
-"""64-bit NEON, with and without the dot-product extension."""
+"""64-bit NEON, plain, with dot products, and with the 8-bit matrix products of i8mm."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,11 +11,13 @@ from edgewright.simd.code import Code
 from edgewright.simd.isa import InstructionSet, Multiplier
 
 
-def _narrow(code: Code, vectors: Sequence[str], zero: int, dtype: DType, count: int) -> str:
-    def join(parts: Sequence[str], ctype: str, narrow: str, source: str, kind: str) -> str:
-        low = f"vcombine_{kind}({narrow}_{source}({parts[0]}), vdup_n_{kind}(0))"
-        both = f"{narrow}_high_{source}({narrow}_{source}({parts[0]}), {parts[-1]})"
-        return code.declare(ctype, both if len(parts) > 1 else low)
+def narrow(both: str, code: Code, vectors: Sequence[str], zero: int, dtype: DType, count: int) -> str:
+    """`both` narrows a second vector into the high half of the first."""
+
+    def join(parts: Sequence[str], ctype: str, op: str, source: str, kind: str) -> str:
+        template = both if len(parts) > 1 else "vcombine_{kind}({low}, vdup_n_{kind}(0))"
+        low = f"{op}_{source}({parts[0]})"
+        return code.declare(ctype, template.format(op=op, source=source, kind=kind, low=low, high=parts[-1]))
 
     words = [join(pair, "int16x8_t", "vqmovn", "s32", "s16") for pair in (vectors[:2], vectors[2:]) if pair]
     if zero:
@@ -35,6 +38,22 @@ WORDS = Multiplier(
     left=("int16x4_t", "vld1_s16({0})"),
     right=("int16x4_t", "vld1_s16({0})"),
     add="vmlal_lane_s16({0}, {2}, {1}, {3})",
+)
+# Two 8-bit products fit 16 bits unless both are -128 squared. Each multiply makes eight, twice as many as one
+# of words does, and another pipe adds them into the sums.
+PAIRS = Multiplier(
+    activation=np.dtype(np.int8),
+    weight=np.dtype(np.int8),
+    depth=4,
+    steps=1,
+    left=("int16x8x2_t", "vld2q_dup_s16((const void *){0})"),
+    right=("int8x16_t", "vld1q_s8({0})"),
+    add="vpadalq_s16({0}, vmlal_high_s8(vmull_s8(vget_low_s8(vreinterpretq_s8_s16({1}.val[0])), "
+    "vget_low_s8({2})), vreinterpretq_s8_s16({1}.val[1]), {2}))",
+    spare=6,
+    load_cycles=0.5,
+    order=(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15),
+    least_weight=-127,
 )
 
 NEON = InstructionSet(
@@ -86,10 +105,12 @@ NEON = InstructionSet(
             right=("float32x4_t", "vld1q_f32({0})"),
             add="vfmaq_laneq_f32({0}, {2}, {1}, {3})",
         ),
+        "int8": PAIRS,
         "int16": replace(WORDS, weight=np.dtype(np.int8), right=("int16x4_t", BYTES)),
         "int16x16": WORDS,
     },
-    narrow=_narrow,
+    narrow=partial(narrow, "{op}_high_{source}({low}, {high})"),
+    pin="w",
     free_copies=False,
     saturates=True,
     helpers={
@@ -112,5 +133,36 @@ NEON_DOT = replace(
             right=("int8x16_t", "vld1q_s8({0})"),
             add="vdotq_laneq_s32({0}, {2}, {1}, {3})",
         ),
+    },
+)
+
+HALVES = (
+    "vreinterpretq_{kind}_s64(vzip{half}q_s64(vreinterpretq_s64_{kind}({a}), vreinterpretq_s64_{kind}({b})))"
+)
+
+NEON_I8MM = replace(
+    NEON_DOT,
+    name="neon-i8mm",
+    multipliers={
+        **NEON_DOT.multipliers,
+        "int8-blocks": Multiplier(
+            activation=np.dtype(np.int8),
+            weight=np.dtype(np.int8),
+            depth=8,
+            steps=2,
+            left=("int8x16x2_t", "edge_two_rows(vld1q_s8({0}), vld1q_s8({1}))"),
+            right=("int8x16x2_t", "{{{{vld1q_s8({0}), vld1q_s8({0} + 16)}}}}"),
+            add="vmmlaq_s32({0}, {1}.val[{3}], {2}.val[{4}])",
+            spare=2,
+            add_cycles=0.25,
+            load_cycles=0.6,
+            blocks=tuple(HALVES.format(kind="s32", half=half, a="{0}", b="{1}") for half in (1, 2)),
+        ),
+    },
+    helpers={
+        **NEON.helpers,
+        "edge_two_rows": "int8x16x2_t edge_two_rows(int8x16_t a, int8x16_t b) { return (int8x16x2_t){{"
+        + ", ".join(HALVES.format(kind="s8", half=half, a="a", b="b") for half in (1, 2))
+        + "}}; }",
     },
 )

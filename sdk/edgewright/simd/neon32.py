@@ -1,8 +1,9 @@
 """32-bit NEON, as ARMv7 has it. It reads a subnormal float as zero, and writes zero for one."""
 
 from dataclasses import replace
+from functools import partial
 
-from edgewright.simd.neon import NEON
+from edgewright.simd.neon import NEON, PAIRS, narrow
 
 SHARED = (
     *("splat", "splat_int", "load_float32", "load_int32", "load_int16", "load_int8", "load_uint8"),
@@ -44,9 +45,18 @@ NEON32 = replace(
             left=("float32x2_t", "vld1_f32({0})"),
             add="vmlaq_lane_f32({0}, {2}, {1}, {3})",
         ),
+        "int8": replace(
+            PAIRS,
+            left=("int16x4x2_t", "vld2_dup_s16((const void *){0})"),
+            add="vpadalq_s16({0}, vmlal_s8(vmull_s8(vreinterpret_s8_s16({1}.val[0]), vget_low_s8({2})), "
+            "vreinterpret_s8_s16({1}.val[1]), vget_high_s8({2})))",
+            spare=2,
+            add_cycles=1,
+        ),
         "int16": NEON.multipliers["int16"],
         "int16x16": NEON.multipliers["int16x16"],
     },
+    narrow=partial(narrow, "vcombine_{kind}({low}, {op}_{source}({high}))"),
     helpers={
         **NEON.helpers,
         **{f"edge_total_{kind}": _total(kind, op) for kind, op in TOTALS.items()},

@@ -11,16 +11,22 @@ from edgewright.simd.code import Code
 from edgewright.simd.isa import InstructionSet, Multiplier
 from edgewright.simd.plain import PLAIN
 
+# One multiplier and one load pipe. Pointers, counters and a product share the registers of integer sums.
+WORDS = replace(PLAIN.multipliers["int16"], registers=21, add_cycles=1, load_cycles=1)
+FLOATS = replace(
+    PLAIN.multipliers["float32"], add="__builtin_fmaf({1}, {2}, {0})", add_cycles=1, load_cycles=1
+)
+
 RV64 = replace(
     PLAIN,
     name="rv64",
     registers=32,
     templates={**PLAIN.templates, "fma": "__builtin_fmaf({0}, {1}, {2})"},
     multipliers={
-        "float32": replace(PLAIN.multipliers["float32"], add="__builtin_fmaf({1}, {2}, {0})"),
-        # Pointers, counters and a product share the registers of integer sums.
-        "int8": replace(PLAIN.multipliers["int16"], activation=np.dtype(np.int8), spare=11),
-        **{name: replace(PLAIN.multipliers[name], spare=11) for name in ("int16", "int16x16")},
+        "float32": FLOATS,
+        "int8": replace(WORDS, activation=np.dtype(np.int8)),
+        "int16": WORDS,
+        "int16x16": replace(WORDS, weight=np.dtype(np.int16)),
     },
     helpers={
         **PLAIN.helpers,
