@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from edgewright.api.device import Device, connect
     from edgewright.api.fleet import deploy_fleet
     from edgewright.api.inspecting import inspect
+    from edgewright.api.kernels import Kernel, make, register
     from edgewright.api.measuring import profile, verify
     from edgewright.api.model import Model, load
     from edgewright.api.quantize import quantize
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from edgewright.devices.prompts import Prompts
     from edgewright.errors import EdgeError, InputError, UnsupportedError
     from edgewright.formats.images import Images
+    from edgewright.language import Tensor, block_size
     from edgewright.measure.profile import Profile
     from edgewright.package import Package
     from edgewright.session import Session
@@ -34,13 +36,16 @@ __all__ = [
     "EdgeError",
     "Images",
     "InputError",
+    "Kernel",
     "Limits",
     "Model",
     "Package",
     "Profile",
     "Prompts",
     "Session",
+    "Tensor",
     "UnsupportedError",
+    "block_size",
     "build",
     "connect",
     "deploy_fleet",
@@ -48,8 +53,10 @@ __all__ = [
     "export_library",
     "inspect",
     "load",
+    "make",
     "profile",
     "quantize",
+    "register",
     "verify",
 ]
 
@@ -59,6 +66,7 @@ _HOMES = {
     "api.device": ("Device", "connect"),
     "api.fleet": ("deploy_fleet",),
     "api.inspecting": ("inspect",),
+    "api.kernels": ("Kernel", "make", "register"),
     "api.measuring": ("profile", "verify"),
     "api.model": ("Model", "load"),
     "api.quantize": ("quantize",),
@@ -66,6 +74,7 @@ _HOMES = {
     "devices.prompts": ("Prompts",),
     "errors": ("EdgeError", "InputError", "UnsupportedError"),
     "formats.images": ("Images",),
+    "language": ("Tensor", "block_size"),
     "measure.profile": ("Profile",),
     "package": ("Package",),
     "session": ("Session",),

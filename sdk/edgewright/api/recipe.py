@@ -39,6 +39,7 @@ class Recipe:
     fixed: Mapping[str, Any] = field(default_factory=dict)
     states: Mapping[str, str] = field(default_factory=dict)
     trust: bool = False
+    operators: Sequence[Path] = ()  # Python files that register kernels
     precision: str | None = None  # None keeps the model's own
     data: Path | None = None
     images: Images = field(default_factory=Images)
@@ -65,14 +66,24 @@ class Recipe:
             content = digest(self.read.source.onnx.SerializeToString())
         else:
             content = _model_digest(file)
+        if self.operators or split_factory(self.path)[1]:
+            from edgewright.api.kernels import kernels_digest
+
+            content = digest(
+                content, kernels_digest(self.read.source.graph), *map(content_digest, self.operators)
+            )
         fixed = {name: (np.shape(a), digest(np.asarray(a).tobytes())) for name, a in self.fixed.items()}
-        options = replace(self, path=file.name, fixed=fixed, data=None, labels=None)
+        options = replace(self, path=file.name, fixed=fixed, data=None, labels=None, operators=())
         return digest(sdk_digest(), content, options, content_digest(self.data), content_digest(self.labels))
 
     @cached_property
     def read(self) -> Model:
         """The model as its file has it."""
         self.progress("Reading the model", 0, 0)
+        for file in self.operators:
+            from edgewright.api.kernels import run_operators_file
+
+            run_operators_file(file)
         options = {key: getattr(self, key) for key in ("name", "shapes", "fixed", "states", "trust")}
         return load(self.path, **options)
 

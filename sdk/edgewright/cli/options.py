@@ -40,6 +40,13 @@ _OPTIONS = {
     "fixed": _table("--fix", "NAME=VALUE", "Make an input a constant: numbers, or a .npy file."),
     "states": _table("--state", "INPUT=OUTPUT", "Feed an output back as an input, on the device."),
     "trust": _switch("--trust", "Let a .pt2 file run code of its own as it loads."),
+    "operators": _text(
+        "--operators",
+        "FILE.py",
+        "A file that registers kernels for custom operators.",
+        type=PATH,
+        multiple=True,
+    ),
     "precision": _text(
         "--precision", "fp32|int16|int8|int4", "Default: the model's own. Integers need --data."
     ),
@@ -83,7 +90,7 @@ _OPTIONS = {
     "config": _text("--config", "FILE", f"Default: {CONFIG} in this folder, if it is there.", type=PATH),
 }
 
-READING = ("model", "name", "shapes", "fixed", "states", "trust")
+READING = ("model", "name", "shapes", "fixed", "states", "trust", "operators")
 IMAGES = tuple(name for name in _OPTIONS if name.startswith("images__"))
 QUANTIZING = ("precision", "data", "labels", "budget", "all_integer", *IMAGES)
 BUILDING = (*READING, "board", "runtime", "threads", "toolchain", "library", "no_verify", *QUANTIZING)

@@ -26,6 +26,7 @@ _MODEL_KEYS: Kinds = {
     **dict.fromkeys(["shapes", "fixed", "states", "images", "limits"], dict),
     "budget": (str, float),
     "all_integer": bool,
+    "operators": list,
 }
 KEYS: Kinds = {
     **_MODEL_KEYS,
@@ -46,6 +47,7 @@ class Settings:
     fixed: dict[str, Any] = field(default_factory=dict)
     states: dict[str, str] = field(default_factory=dict)
     trust: bool = False
+    operators: list[Path] = field(default_factory=list)
     precision: str | None = None
     data: Path | None = None
     labels: Path | None = None
@@ -104,6 +106,7 @@ class Settings:
             images=Images.from_json(self.images),
             runtime=self.runtime or "native",
             board=self.board,
+            operators=tuple(self.operators),
             **{key: getattr(self, key) for key in same},
         )
 
@@ -197,6 +200,8 @@ def read_config(path: Path) -> dict[str, Any]:
     for key, value in table.items():
         if key in PATH_KEYS:
             table[key] = beside(value)
+        elif key == "operators":
+            table[key] = [beside(str(file)) for file in value]
         elif key == "model" or (key in ("board", "toolchain") and value.endswith(".toml")):
             table[key] = str(beside(value))
     for name, value in table.get("fixed", {}).items():

@@ -64,7 +64,9 @@ class Source:
         else:
             from onnx.reference import ReferenceEvaluator
 
-            session = ReferenceEvaluator(self.onnx)
+            from edgewright.formats.onnx.custom import reference_operators
+
+            session = ReferenceEvaluator(self.onnx, new_ops=reference_operators())
         names = [info.name for info in self.onnx.graph.output]
         return self._as_graph(lambda feeds: dict(zip(names, session.run(None, feeds), strict=True)))
 

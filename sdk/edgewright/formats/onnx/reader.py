@@ -137,7 +137,10 @@ def _check_operators(model: onnx.ModelProto, reading: Reading) -> None:
             f"  {op} at node {nodes[0]!r}" + (f" and {len(nodes) - 1} more" if nodes[1:] else "")
             for op, nodes in missing.items()
         ]
-        advice = "Replace them in the source model, or cut the model before them (onnx.utils.extract_model)."
+        advice = (
+            "Write each as a kernel in Python (docs/custom-operators.md), replace it in the source model, "
+            "or cut the model before it (onnx.utils.extract_model)."
+        )
         raise UnsupportedError(
             "\n".join(["the model uses operators that are not supported:", *lines, advice])
         )

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from edgewright.errors import InputError
+from edgewright.formats.torch.custom import has_kernel
 from edgewright.formats.torch.export import quiet
 
 _PLAIN_PART = re.compile(
@@ -108,5 +109,5 @@ def _check_text(item: Any, key: str = "") -> None:
         _check_text(json.loads(item or "null"))
     elif isinstance(item, str):
         pattern = {"target": _OPERATOR, "as_operator": _OPERATOR, "expr_str": _SIZE}.get(key, _NAME)
-        if not pattern.fullmatch(item) or key == "default_factory_module":
+        if not (pattern.fullmatch(item) or has_kernel(item)) or key == "default_factory_module":
             raise _Unsafe(f"the text {item[:60]!r} in its graph")

@@ -18,6 +18,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from edgewright.errors import InputError, UnsupportedError
+from edgewright.formats.torch.custom import with_onnx_nodes
 from edgewright.ir.graph import Array
 
 OPSET = 23  # keeps attention and the norms whole
@@ -150,12 +151,19 @@ def _convert(source: Any, module: torch.nn.Module, args: tuple[Any, ...], kwargs
             # An exported program is traced again if its shapes are open, which pins them to the examples'.
             static = isinstance(source, ExportedProgram) and not source.range_constraints
             program = source if static else torch.export.export(module, args, kwargs, strict=False)
+            program = with_onnx_nodes(program)
             converted = torch.onnx.export(program, opset_version=OPSET, optimize=False, verbose=False)
+    except InputError:
+        raise
     except Exception as error:
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
         advice = "Change that part of the module, or export it to ONNX yourself."
+        if "No ONNX function found" in str(cause):
+            advice = (
+                "Write that operator as a kernel in Python (docs/custom-operators.md), or change the module."
+            )
         if "Cache" in str(cause):
             advice = "Pass use_cache=False among the example inputs."
         raise UnsupportedError(f"torch cannot export the module: {_first_lines(cause)}\n{advice}") from error

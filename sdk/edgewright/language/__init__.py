@@ -1,0 +1,63 @@
+"""The language of custom operators: arrange tensors in blocks, then say what happens to one block.
+
+from edgewright import language as el
+"""
+
+from edgewright.language.functions import (
+    abs,
+    ceil,
+    cos,
+    dot,
+    erf,
+    exp,
+    floor,
+    full,
+    gelu,
+    log,
+    max,
+    maximum,
+    mean,
+    min,
+    minimum,
+    round,
+    rsqrt,
+    sigmoid,
+    silu,
+    sin,
+    sqrt,
+    sum,
+    tanh,
+    where,
+    zeros,
+)
+from edgewright.language.tensor import Tensor, block_size
+
+__all__ = [
+    "Tensor",
+    "abs",
+    "block_size",
+    "ceil",
+    "cos",
+    "dot",
+    "erf",
+    "exp",
+    "floor",
+    "full",
+    "gelu",
+    "log",
+    "max",
+    "maximum",
+    "mean",
+    "min",
+    "minimum",
+    "round",
+    "rsqrt",
+    "sigmoid",
+    "silu",
+    "sin",
+    "sqrt",
+    "sum",
+    "tanh",
+    "where",
+    "zeros",
+]
