@@ -6,7 +6,9 @@ import shlex
 import socket
 import subprocess
 import sys
+import threading
 
+import paramiko
 import pytest
 
 import edgewright as ew
@@ -113,6 +115,36 @@ def test_the_agent_with_many_keys_and_a_certificate(sshd, tmp_path, monkeypatch,
             assert reaches(sshd)
         finally:
             agent.kill()
+
+
+def test_a_login_by_dialogue(sshd):
+    """OpenSSH holds dialogues only through this machine's PAM, so the server here is paramiko's."""
+    heard = []
+
+    class Questioner(paramiko.ServerInterface):
+        def get_allowed_auths(self, username):
+            return "keyboard-interactive"
+
+        def check_auth_interactive(self, username, submethods):
+            return paramiko.InteractiveQuery("", "", ("Password: ", False), ("Code: ", True))
+
+        def check_auth_interactive_response(self, responses):
+            heard.append(responses)
+            return paramiko.AUTH_SUCCESSFUL if responses == ["sesame", "123"] else paramiko.AUTH_FAILED
+
+    def serve(listener):
+        for _ in range(2):
+            transport = paramiko.Transport(listener.accept()[0])
+            transport.add_server_key(paramiko.PKey.from_path(sshd.host_key))
+            transport.start_server(server=Questioner())
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, args=(listener,), daemon=True).start()
+        sshd.configure(Port=listener.getsockname()[1])
+        with pytest.raises(ew.EdgeError, match="only be typed on a terminal"):
+            sshd.connect(prompts=Typist())
+        sshd.connect(prompts=Typist("wrong", "1\n", "sesame", "123\n")).close()
+    assert heard == [["wrong", "1"], ["sesame", "123"]]
 
 
 def test_a_banner_and_a_chatty_profile(tmp_path):

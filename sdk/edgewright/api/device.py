@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import TYPE_CHECKING, Any, Self
 
 from edgewright.devices.connection import Connection, Limits
@@ -40,6 +41,7 @@ class Device:
         #: Of the files of all its releases so far.
         self.bytes_sent = 0
         self._connection = connection
+        self._sessions: weakref.WeakSet[DeviceSession] = weakref.WeakSet()
         self._store: Store | None = Store(connection, remote_dir)
 
     def __repr__(self) -> str:
@@ -92,6 +94,8 @@ class Device:
 
     def close(self) -> None:
         self._store = None
+        for session in list(self._sessions):
+            session.close()
         self._connection.close()
 
     def __enter__(self) -> Self:
@@ -111,7 +115,9 @@ class Device:
         package = as_package(package)
         runner, deployment = self._open_store().install(package, activation, progress or silent)
         self.bytes_sent += deployment.bytes_sent
-        return DeviceSession(runner, package, deployment)
+        session = DeviceSession(runner, package, deployment)
+        self._sessions.add(session)
+        return session
 
 
 def as_package(package: Package | StrPath) -> Package:

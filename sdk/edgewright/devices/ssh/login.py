@@ -19,6 +19,7 @@ from edgewright.devices.ssh.config import Host
 from edgewright.errors import EdgeError
 
 _AGENT_SECONDS = 60  # it may be waiting for a touch, or a click
+_NO_TERMINAL = "A password can only be typed on a terminal. Add a key with ssh-copy-id."
 _UNREADABLE = (OSError, ValueError, UnsupportedAlgorithm, paramiko.SSHException, paramiko.UnknownKeyType)
 
 
@@ -62,7 +63,7 @@ class Login:
         except (paramiko.SSHException, EOFError, OSError):
             if not self._allowed:
                 raise
-            if not self._transport.is_active():
+            if not self._transport.is_active() and _NO_TERMINAL not in self._hints:
                 self._hints.append("It hung up, as after too many keys: set IdentityFile and IdentitiesOnly.")
             return self._is_over()
         return True
@@ -148,22 +149,24 @@ class Login:
         for _ in range(self._tries() if self._host.says_yes("passwordauthentication") else 0):
             question = f"Password of {self._user} on {self._host.alias}: "
             if (password := self._prompts.ask(question, secret=True)) is None:
-                self._hints.append("A password can only be typed on a terminal. Add a key with ssh-copy-id.")
+                self._hints.append(_NO_TERMINAL)
                 return
             if self._attempt(partial(self._transport.auth_password, self._user, password, fallback=False)):
                 return
 
     def _by_dialogue(self) -> None:
-        unanswered: list[None] = []
-
         def answer(title: str, instructions: str, fields: list[tuple[str, bool]]) -> list[str]:
-            questions = [(printable(f"({self._host.alias}) {text}".encode()), echo) for text, echo in fields]
-            answers = [self._prompts.ask(f"{text} ", secret=not echo) for text, echo in questions]
-            unanswered.extend(one for one in answers if one is None)
-            return [(one or "").rstrip("\n") for one in answers]
+            answers = []
+            for text, echo in fields:
+                typed = self._prompts.ask(printable(f"({self._host.alias}) {text}".encode()) + " ", not echo)
+                if typed is None:  # an empty answer would count towards locking the account
+                    self._hints.append(_NO_TERMINAL)
+                    raise EOFError
+                answers.append(typed.rstrip("\n"))
+            return answers
 
         for _ in range(self._tries() if self._host.says_yes("kbdinteractiveauthentication") else 0):
-            if self._attempt(partial(self._transport.auth_interactive, self._user, answer)) or unanswered:
+            if self._attempt(partial(self._transport.auth_interactive, self._user, answer)):
                 return
 
 
