@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from edgewright.api.measuring import profile, verify
     from edgewright.api.model import Model, load
     from edgewright.api.quantize import quantize
+    from edgewright.api.tuning import tune
+    from edgewright.build.tuning import Tuning
     from edgewright.devices.connection import Limits
     from edgewright.devices.prompts import Prompts
     from edgewright.errors import EdgeError, InputError, UnsupportedError
@@ -44,6 +46,7 @@ __all__ = [
     "Prompts",
     "Session",
     "Tensor",
+    "Tuning",
     "UnsupportedError",
     "block_size",
     "build",
@@ -57,6 +60,7 @@ __all__ = [
     "profile",
     "quantize",
     "register",
+    "tune",
     "verify",
 ]
 
@@ -70,6 +74,8 @@ _HOMES = {
     "api.measuring": ("profile", "verify"),
     "api.model": ("Model", "load"),
     "api.quantize": ("quantize",),
+    "api.tuning": ("tune",),
+    "build.tuning": ("Tuning",),
     "devices.connection": ("Limits",),
     "devices.prompts": ("Prompts",),
     "errors": ("EdgeError", "InputError", "UnsupportedError"),

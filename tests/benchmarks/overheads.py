@@ -48,9 +48,8 @@ def stopwatch_ms(run, feed, about_ms, seconds=0.3):
 def call(*paths):
     x = placeholder([1])
     session = ew.build(ew.load(Graph({"x": x}, {"y": add(x, x)})), threads=1).open()
-    print(
-        f"A Python call of a model that adds two numbers: {1e3 * stopwatch_ms(session.run, {'x': np.ones(1, 'f')}, 0):.2f} µs"
-    )
+    microseconds = 1e3 * stopwatch_ms(session.run, {"x": np.ones(1, np.float32)}, 0)
+    print(f"A Python call of a model that adds two numbers: {microseconds:.2f} µs")
     print(
         "| Model | Threads | Reported p50, ms | Layers' sum | Stopwatch | Runner's memory beyond the plan |"
     )

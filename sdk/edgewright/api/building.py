@@ -13,9 +13,11 @@ from edgewright.build.release import SelfCheck, assemble
 from edgewright.build.runtimes import Job, find_runtime
 from edgewright.build.runtimes.native import generate_for
 from edgewright.build.toolchain import compile_c, find_toolchain
+from edgewright.build.tuning import Tuning, read_tunings, tuning_path
 from edgewright.errors import EdgeError, InputError
 from edgewright.files import StrPath, write_file
 from edgewright.formats.images import Images
+from edgewright.kernels.choices import Choices
 from edgewright.measure.source import EVALUATOR, seeded_run
 from edgewright.package import Package, check_name
 from edgewright.progress import Progress, silent
@@ -35,6 +37,7 @@ def build(
     toolchain: StrPath = "zig",
     library: StrPath | None = None,
     images: Images | None = None,
+    tuning: Tuning | StrPath | None = None,
     verify: bool = True,
     progress: Progress | None = None,
 ) -> Package:
@@ -42,13 +45,16 @@ def build(
 
     `threads` is the board's cores by default. `library` is your own copy of a runtime other than native.
     `images` is kept in the package, to turn image files into inputs. Unless `verify` is off, the model must
-    first agree with its source on seeded inputs.
+    first agree with its source on seeded inputs. `tuning` is what `tune` gave, or its file; by default, the
+    one beside the model's file, if there is one.
     """
     board = find_board(board)
     model = _as_model(model, name)
     threads = thread_count(threads, board)
     job = Job(model.graph, board, threads, find_toolchain(board, toolchain), progress=progress or silent)
-    job = replace(job, library=Path(library) if library else None)
+    job = replace(
+        job, library=Path(library) if library else None, choices=tuned(model, board, threads, tuning)
+    )
     return Package.temporary(lambda folder: fill_release(folder, model, runtime, job, images, verify))
 
 
@@ -66,6 +72,15 @@ def thread_count(threads: int | None, board: Board) -> int:
     return threads
 
 
+def tuned(model: Model, board: Board, threads: int, tuning: Tuning | StrPath | None) -> Choices:
+    """The winners that were found for just this board, thread count and precision."""
+    if tuning is None and model.source.path and tuning_path(model.source.path).exists():
+        tuning = tuning_path(model.source.path)
+    known = [] if tuning is None else [tuning] if isinstance(tuning, Tuning) else read_tunings(tuning)
+    target = (board.name, board.isa, threads, model.precision)
+    return Choices(next((one.winners for one in known if one.target == target), {}))
+
+
 def fill_release(
     folder: Path, model: Model, runtime: str, job: Job, images: Images | None, verify: bool
 ) -> None:
@@ -74,10 +89,10 @@ def fill_release(
     job = replace(job, original=model.source.path if untouched else None)
     job.progress("Checking against the source model", 0, 0)
     images = model.pixels.folded() if model.pixels else images
-    assemble(folder, model.name, runtime, job, _self_check(model, verify), images.to_json() if images else {})
+    assemble(folder, model.name, runtime, job, self_check(model, verify), images.to_json() if images else {})
 
 
-def _self_check(model: Model, verify: bool) -> SelfCheck:
+def self_check(model: Model, verify: bool) -> SelfCheck:
     inputs, outputs = seeded_run(model.graph, 2 if model.graph.states else 1)
     # The quantizer has held its model to the source on real samples. On noise, that would show nothing.
     if not verify or model.quantization:
@@ -102,11 +117,12 @@ def export_c(
     *,
     name: str | None = None,
     weights: Weights = "embed",
+    tuning: Tuning | StrPath | None = None,
     verify: bool = True,
 ) -> list[Path]:
     """Writes C99 sources and a CMake file, with the weights in the C or in a file to map."""
     board = find_board(board)
-    prefix, sources, extras = _generate(_as_model(model, name), board, threads, weights, verify)
+    prefix, sources, extras = _generate(_as_model(model, name), board, threads, weights, tuning, verify)
     cmake = Path(folder, "CMakeLists.txt")
     text = cmake_file(prefix, board, weights == "embed")
     if cmake.is_file() and not cmake.read_bytes().startswith(text.splitlines()[0].encode()):
@@ -123,27 +139,34 @@ def export_library(
     name: str | None = None,
     weights: Weights = "embed",
     toolchain: StrPath = "zig",
+    tuning: Tuning | StrPath | None = None,
     verify: bool = True,
 ) -> list[Path]:
     """Writes a static (.a) or a shared (.so) library, with its headers beside it."""
     board, path = find_board(board), Path(path)
     if path.suffix not in (".a", ".so", ".dylib"):
         raise InputError(f"Cannot write a library as {path}: its name must end in .a or .so.")
-    _, sources, extras = _generate(_as_model(model, name), board, threads, weights, verify)
+    _, sources, extras = _generate(_as_model(model, name), board, threads, weights, tuning, verify)
     built = compile_c(sources, board, "static" if path.suffix == ".a" else "shared", toolchain=toolchain)
     headers = {file: text for file, text in sources.items() if file.endswith(".h")}
     return _write_all(path.parent, {path.name: built.read_bytes(), **headers, **extras})
 
 
 def _generate(
-    model: Model, board: Board, threads: int | None, weights: Weights, verify: bool
+    model: Model,
+    board: Board,
+    threads: int | None,
+    weights: Weights,
+    tuning: Tuning | StrPath | None,
+    verify: bool,
 ) -> tuple[str, dict[str, str], dict[str, bytes]]:
     if weights not in ("embed", "file"):
         raise InputError(f"weights must be 'embed' or 'file', not {weights!r}.")
     if verify:
-        _self_check(model, verify)
+        self_check(model, verify)
     prefix = c_name(model.name)
-    library = generate_for(model.graph, board, thread_count(threads, board), prefix)
+    threads = thread_count(threads, board)
+    library = generate_for(model.graph, board, threads, prefix, tuned(model, board, threads, tuning))
     extras = {f"{prefix}.weights": library.weights} if weights == "file" else {}
     return prefix, c_sources(library, board, weights == "embed"), extras
 

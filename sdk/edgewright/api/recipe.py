@@ -14,11 +14,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from edgewright.api.building import fill_release, thread_count
+from edgewright.api.building import fill_release, thread_count, tuned
 from edgewright.api.model import Model, check_model_file, load, split_factory
 from edgewright.build.cache import cached, digest, sdk_digest
 from edgewright.build.runtimes import Job, find_runtime
 from edgewright.build.toolchain import find_toolchain
+from edgewright.build.tuning import tuning_path
 from edgewright.errors import InputError, UnsupportedError
 from edgewright.files import StrPath, suggest
 from edgewright.formats.images import Images
@@ -142,15 +143,18 @@ class Recipe:
         toolchain: StrPath = "zig",
         library: Path | None = None,
         verify: bool = True,
+        tuning: Path | None = None,
     ) -> Package:
         board = find_board(board)
         threads, tools = thread_count(threads, board), find_toolchain(board, toolchain)
         stamp = find_runtime(self.runtime).stamp(board, library)
-        key = digest(self.key, board, threads, tools, stamp, content_digest(library), verify)
+        winners = content_digest(tuning or tuning_path(check_model_file(self.path)))
+        key = digest(self.key, board, threads, tools, stamp, content_digest(library), verify, winners)
 
         def fill(folder: Path) -> None:
             model = self.model_for(board)
             job = Job(model.graph, board, threads, tools, library, progress=self.progress)
+            job = replace(job, choices=tuned(model, board, threads, tuning))
             fill_release(folder, model, self.runtime, job, self.images, verify)
 
         return Package(cached("packages", key, fill))

@@ -23,6 +23,7 @@ COMMANDS = {
     "run": ("run", "Run one inference on a device."),
     "verify": ("verify", "Compare a device with the source model, layer by layer."),
     "profile": ("profile", "Measure latency, layers and memory on a device."),
+    "tune": ("tune", "Time kernel variants on a device, and keep the winners."),
     "status": ("releases", "Show what each device runs."),
     "rollback": ("releases", "Go back to the release before."),
     "remove": ("releases", "Uninstall a model from a device."),

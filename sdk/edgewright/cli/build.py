@@ -62,6 +62,7 @@ def _library(settings: Settings, output: Path, weights: "Weights") -> None:
             settings.board or "host",
             settings.threads,
             weights=weights,
+            tuning=settings.tuning,
             toolchain=settings.toolchain,
             verify=not settings.no_verify,
         )

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 )
 @click.option("--to", type=click.Choice(["c"]), help="Write C sources and a CMake file into the folder.")
 @WEIGHTS
-@shared(*READING, "board", "threads", "runtime", "no_verify", *QUANTIZING)
+@shared(*READING, "board", "threads", "runtime", "tuning", "no_verify", *QUANTIZING)
 def convert(settings: Settings, output: Path, to: str | None, weights: "Weights") -> None:
     """Write MODEL in the format that the output's ending names, or as C for --board."""
     from edgewright.api.building import export_c
@@ -35,7 +35,9 @@ def convert(settings: Settings, output: Path, to: str | None, weights: "Weights"
         files, notes = [output], model.graph.notes
         if to:
             board, verify = settings.board or "host", not settings.no_verify
-            files = export_c(model, output, board, settings.threads, weights=weights, verify=verify)
+            files = export_c(
+                model, output, board, settings.threads, weights=weights, tuning=settings.tuning, verify=verify
+            )
         else:
             notes += model.save(output, runtime=settings.runtime)
     report_files(files, notes, settings.json)

@@ -70,6 +70,7 @@ _OPTIONS = {
     "library": _text(
         "--library/--luci-library", "PATH", "Your own copy of the runtime's library.", type=PATH
     ),
+    "tuning": _text("--tuning", "FILE", "What `edge tune` found. Default: MODEL.tuning.json.", type=PATH),
     "no_verify": _switch("--no-verify", "Do not compare with the source model on seeded inputs."),
     "devices": _text(
         "--device", "DEVICE", "local, emulator, [user@]host[:port], an SSH alias or a group.", multiple=True
@@ -93,7 +94,17 @@ _OPTIONS = {
 READING = ("model", "name", "shapes", "fixed", "states", "trust", "operators")
 IMAGES = tuple(name for name in _OPTIONS if name.startswith("images__"))
 QUANTIZING = ("precision", "data", "labels", "budget", "all_integer", *IMAGES)
-BUILDING = (*READING, "board", "runtime", "threads", "toolchain", "library", "no_verify", *QUANTIZING)
+BUILDING = (
+    *READING,
+    "board",
+    "runtime",
+    "threads",
+    "toolchain",
+    "library",
+    "tuning",
+    "no_verify",
+    *QUANTIZING,
+)
 CONNECTING = ("devices", "ssh_config", "remote_dir", "accept_new_host_key")
 LIMITS = tuple(name for name in _OPTIONS if name.startswith("limits__"))
 

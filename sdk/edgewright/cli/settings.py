@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 CONFIG = "edge.toml"
 # These describe the file's own model, and do not carry over to another.
 _MODEL_KEYS: Kinds = {
-    **dict.fromkeys(["model", "name", "precision", "data", "labels", "after_activate"], str),
+    **dict.fromkeys(["model", "name", "precision", "data", "labels", "tuning", "after_activate"], str),
     **dict.fromkeys(["shapes", "fixed", "states", "images", "limits"], dict),
     "budget": (str, float),
     "all_integer": bool,
@@ -35,7 +35,7 @@ KEYS: Kinds = {
     "devices": list,
     "groups": dict,
 }
-PATH_KEYS = ("data", "labels", "library", "ssh_config")
+PATH_KEYS = ("data", "labels", "tuning", "library", "ssh_config")
 _LIMITS: Kinds = dict.fromkeys(["latency_ms", "memory_mb", "error", "slowdown"], float)
 
 
@@ -59,6 +59,7 @@ class Settings:
     threads: int | None = None
     toolchain: str = "zig"
     library: Path | None = None
+    tuning: Path | None = None
     no_verify: bool = False
     devices: list[str] = field(default_factory=list)
     groups: dict[str, list[str]] = field(default_factory=dict)
@@ -146,7 +147,9 @@ class Settings:
             return self._loaded_package
         with self.progress.shown():
             chosen = self.board or board or "host"
-            return self.recipe.build(chosen, self.threads, self.toolchain, self.library, not self.no_verify)
+            return self.recipe.build(
+                chosen, self.threads, self.toolchain, self.library, not self.no_verify, self.tuning
+            )
 
     def named_devices(self) -> list[str]:
         """Those that were given or configured, with each group's name replaced by its members."""
@@ -170,15 +173,18 @@ class Settings:
             board=self.board,
         )
 
-    @contextmanager
-    def device_and_package(self) -> Iterator[tuple[Device, Package]]:
-        """For a command that works on one device: the first."""
+    def first_device(self) -> Device:
+        """For a command that works on one."""
         self.check()
         target, *others = self.targets()
         if others:
             note(f"Using {target}, the first of {len(others) + 1} devices. Choose another with --device.")
-        with self.connect(target) as device:
-            known = self.board or self.is_package or target in ("local", "emulator")
+        return self.connect(target)
+
+    @contextmanager
+    def device_and_package(self) -> Iterator[tuple[Device, Package]]:
+        with self.first_device() as device:
+            known = self.board or self.is_package or device.name in ("local", "emulator")
             yield device, self.package(None if known else device.board())
 
 

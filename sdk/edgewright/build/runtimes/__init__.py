@@ -17,6 +17,7 @@ from edgewright.targets.boards import Board
 
 if TYPE_CHECKING:
     from edgewright.ir import Graph
+    from edgewright.kernels.choices import Choices
 
 RUNTIMES = ("native", "onnxruntime", "luci", "onert")
 
@@ -30,6 +31,7 @@ class Job:
     library: Path | None = None  # the user's own copy of the runtime
     original: Path | None = None  # the model's file, if the graph is still just what that file says
     progress: Progress = silent
+    choices: Choices | None = None  # of the native runtime's kernels
 
 
 @dataclass(frozen=True)

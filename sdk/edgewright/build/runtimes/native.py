@@ -11,23 +11,26 @@ from edgewright.codegen.library import Library
 from edgewright.errors import InputError
 from edgewright.files import suggest
 from edgewright.ir import Graph
+from edgewright.kernels.choices import Choices
 from edgewright.resources import resource
 from edgewright.simd import INSTRUCTION_SETS
 from edgewright.targets.boards import Board
 
 
-def generate_for(graph: Graph, board: Board, threads: int, name: str = "model") -> Library:
+def generate_for(
+    graph: Graph, board: Board, threads: int, name: str = "model", choices: Choices | None = None
+) -> Library:
     if board.isa not in INSTRUCTION_SETS:
         raise InputError(
             f"Board {board.name} has an unknown isa {board.isa!r}. {suggest(board.isa, INSTRUCTION_SETS)}"
         )
-    return generate(graph, board.cpu, threads, name)
+    return generate(graph, board.cpu, threads, name, choices=choices)
 
 
 class Native(Runtime):
     def build(self, job: Job) -> Payload:
         job.progress("Generating C", 0, 0)
-        library = generate_for(job.graph, job.board, job.threads)
+        library = generate_for(job.graph, job.board, job.threads, choices=job.choices)
         job.progress("Compiling", 0, 0)
         pool = {"pool.c": resource("runners/pool.c")}
         model = {"model.c": library.source, "model.h": library.header}
