@@ -83,5 +83,9 @@ def dot(a: Any, b: Any) -> Block:
     left, right = real(a), real(b)
     require({left.rank, right.rank} <= {1, 2}, f"dot takes 1 or 2 axes, not {left.rank} and {right.rank}")
     require(left.shape[-1] == right.shape[0], f"cannot multiply {left.shape} by {right.shape}")
-    product = matmul(reshape(left, [-1, left.shape[-1]]), reshape(right, [right.shape[0], -1]))
+    rows = reshape(left, [-1, left.shape[-1]])
+    if right.size == right.shape[0]:  # one column would fill one lane of a tile
+        product = sum(Block(rows) * Block(reshape(right, [-1])), 1).value
+    else:
+        product = matmul(rows, right)
     return Block(reshape(product, left.shape[:-1] + right.shape[1:]))

@@ -4,7 +4,6 @@ Elementwise nodes stay in registers: behind a product, in front of a reduction, 
 A value reaches scratch memory only where it is used twice, broadcast, or read through a view.
 """
 
-import copy as copying
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -24,6 +23,7 @@ from edgewright.kernels.reduce import Reducer
 from edgewright.kernels.rows import CHAINS, lanes_of, sum_along
 from edgewright.kernels.scalar import Scalar, Scalars
 from edgewright.kernels.strided import contiguous
+from edgewright.kernels.tile import Right
 from edgewright.kernels.vector_ops import vector_op
 from edgewright.kernels.view import VIEW_OPS, View, dense_strides
 from edgewright.language.places import Place
@@ -174,12 +174,11 @@ class Values:
         (rows, depth), columns, matrix = left.shape, right.shape[1], self._rows(left)
         if (place := self._weights(right)) is not None:
             product, panel = self._packed_weights(place, right.op == "transpose", rows)
-            product.depth = depth
             yield from product.sums(matrix, panel, columns)
             return
         view = self.view(right) if contiguous(self.view(right), 0) else self._rows(right)
         product = Product(self.f, rows, depth, columns)
-        room = product.room(view, product.width, rows)
+        room = product.room(View(view.pointer, (depth, product.width), view.strides), rows)
         for column, count in self.f.chunks(columns, product.width):
             panel = product.computed(View(view.at(0, column), (depth, count), view.strides), room)
             for row, _, sums, _ in product.sums(matrix, panel, count):
@@ -202,11 +201,11 @@ class Values:
         steps = zip(place.path, counts, dense_strides(counts), strict=True)
         matrix = sum((at * stride for at, count, stride in steps if count > 1), 0)
 
-        def panel(column: Index, count: int) -> Callable[[Index, int], str | Vec]:
+        def panel(first: Index, column: Index, count: int) -> Right:
             stored = min(product.width, columns - column) if isinstance(column, int) else count
-            return panels.reader(matrix, column, stored, 0)
+            return panels.reader(matrix, column, stored, first)
 
-        return copying.copy(product), panel
+        return product, panel
 
     def _reduce(self, node: Node, target: View) -> None:
         f, x, kind, (axis,) = self.f, node.inputs[0], node.attrs["kind"], node.attrs["axes"]
