@@ -13,7 +13,7 @@ from edgewright.ir.norms import instance_norm, layer_norm, rms_norm
 from edgewright.ir.recurrent import gru, lstm
 from edgewright.ir.reductions import softmax
 from edgewright.ir.resize import Sampling, resize
-from edgewright.simd import INSTRUCTION_SETS
+from edgewright.targets.cpu import Cpu
 from graphs.checks import operators
 from kernels.harness import Cases
 
@@ -145,5 +145,5 @@ def test_kernels(isa, threads, families):
 def test_attention_copies_no_head():
     cases = Cases(0)
     y = attention_layer(cases, 2, 4, 2, 7, 19, 6, None)
-    lowered, _ = lower(Graph(cases.inputs, {"y": y}), INSTRUCTION_SETS["neon"])
+    lowered, _ = lower(Graph(cases.inputs, {"y": y}), Cpu("neon"))
     assert operators(lowered) == {"strided_rotary": 1, "strided_attention": 1, "reshape": 1}

@@ -9,10 +9,13 @@ import pytest
 from edgewright.codegen import estimate, generate
 from edgewright.ir import Graph, Quant, constant, placeholder
 from edgewright.ir.elementwise import add, clip, convert, mul
+from edgewright.ir.integer import reproducible
 from edgewright.ir.linear import Window, average_pool, conv, matmul, pool
 from edgewright.ir.movement import concat, reshape, sliced, transpose
 from edgewright.ir.operator import apply
+from edgewright.ir.reductions import mean, softmax
 from edgewright.targets.cpu import Cpu
+from kernels import harness
 from kernels.harness import Cases, every_isa
 
 SEED = int(os.environ.get("EDGE_TEST_SEED", 0))
@@ -218,3 +221,41 @@ def test_concatenation_and_slicing_copy_nothing():
     library = generate(Graph({"x": x}, {"y": last}), Cpu("neon"))
     assert [step.kernel for step in library.steps] == ["matmul", "max pool", "matmul"]
     assert library.arena_bytes == joined.nbytes
+
+
+@every_isa
+def test_sums_and_functions_of_integers_give_the_evaluators_bits(isa):
+    cases = Cases([SEED, 6])
+    window = Window.of((3, 3), pads=[(1, 1), (1, 1)])
+    for _ in range(3):
+        x = quantized(cases, cases.input(cases.normal(2, 9, 7, 37) * 2))
+        for y in (
+            mean(x, [1, 2]),
+            mean(x, [3]),
+            average_pool(x, window, channels_last=True),
+            softmax(x, cases.pick(1, 3)),
+            *(apply(name, x) for name in ("sigmoid", "tanh", "silu", "sin")),
+            apply("gelu", x, approximate=False),
+        ):
+            stored = quantized(cases, y)
+            assert reproducible(stored.node)
+            cases.output(stored, y.op)
+            # The integer meaning is the float one, to within rounding.
+            real = apply(y.op, convert(x, None), quant=stored.quant, **y.node.attrs)
+            assert np.abs(cases.expected(real).astype(int) - cases.expected(stored)).max() <= 1
+    cases.check(isa, threads=2, tolerance=0)
+
+
+def test_a_microcontrollers_residual_blocks_work_in_place(monkeypatch):
+    monkeypatch.setattr(harness, "Cpu", lambda isa: Cpu(isa, 0, 0))
+    cases, window = Cases(SEED), Window.of((3, 3), pads=[(1, 1), (1, 1)])
+
+    def convolved(x):
+        return conv(x, weights(cases, (8, 3, 3, 8), 0, integers=False), None, window, 1, True)
+
+    x = convolved(cases.input(cases.normal(1, 40, 9, 8)))
+    for _ in range(3):
+        x = add(convolved(clip(convolved(x), 0)), x)
+    cases.output(mean(x, [2]))
+    cases.check("c")
+    assert generate(Graph(cases.inputs, cases.outputs), Cpu("c", 0, 0)).arena_bytes < 1.5 * x.nbytes

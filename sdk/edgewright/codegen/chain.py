@@ -1,5 +1,6 @@
 """Stages that run together, band by band, and pass their rows on through rings that stay in the cache."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,7 +16,7 @@ from edgewright.kernels.view import View
 from edgewright.simd.code import Span
 from edgewright.simd.index import Index, Pointer, Sum, least, most
 
-RING_SLACK = 64  # elements that a load may run past the last row
+RING_SLACK = 32  # bytes that a load may run past the last row
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,11 @@ class Chain:
         last = self.stages[-1]
         return f"{last.name}, {self.band} rows of {last.width}, {self.split} in {self.parts}"
 
+    @cached_property
+    def ring_bytes(self) -> list[int]:
+        makers = enumerate(self.stages[:-1])
+        return [math.prod(self.ring_shape(i)) * stage.group.output.dtype.itemsize for i, stage in makers]
+
     def ring_shape(self, i: int) -> Shape:
         """The rows, width and channels that the ring after stage `i` holds, without margins."""
         maker, reader = self.stages[i], self.stages[i + 1]
@@ -102,7 +108,7 @@ class ChainWriter:
         size = aligned(
             wide * aligned(channels, f.lanes if needs.layout == "blocks" else 1), 64 // dtype.itemsize
         )
-        memory = f.scratch((rows + needs.fill_row) * size + RING_SLACK, dtype)
+        memory = f.scratch((rows + needs.fill_row) * size + RING_SLACK // dtype.itemsize, dtype)
         whole = View(memory, (rows, wide, channels), (size, across, down), needs.layout == "blocks")
         for columns in (range(left), range(left + width, wide)):
             self._fill(whole.sliced([range(rows), columns, range(channels)]), needs.fill)

@@ -1,9 +1,8 @@
 """Estimates a chain's cycles: its arithmetic, and its traffic at each level of the cache."""
 
-import math
-
 from edgewright.codegen.chain import Chain
 from edgewright.kernels.frame import FORK_CYCLES
+from edgewright.kernels.view import storage
 from edgewright.targets.cpu import Cpu
 
 # Cycles that moving one vector adds to a kernel, from the second-level cache and from beyond it.
@@ -25,10 +24,7 @@ def cycles(chain: Chain, cpu: Cpu) -> float:
         count / stage.height * images / last.images / (ways if stage.source else 1)
         for stage, count in zip(stages, rows, strict=True)
     ]
-    rings = [
-        math.prod(chain.ring_shape(i)) * stage.group.output.dtype.itemsize
-        for i, stage in enumerate(stages[:-1])
-    ]
+    rings = chain.ring_bytes
     all_weights = sum(stage.weight_bytes for stage in stages)
     weights, held = all_weights / ways, sum(rings) + last.working_bytes(chain.bands[-1])
 
@@ -50,6 +46,8 @@ def cycles(chain: Chain, cpu: Cpu) -> float:
                 size *= min(1, chain.granule(lead) / chain.ring_shape(lead)[2])
             readings = stage.window.taps[0] / stage.window.strides[0] if stage.channelwise else passes / 2
             traffic += level(size) / 2 * (readings + (1 if i else -0.5)) * stage.source.nbytes * share
+    if cpu.small:
+        return work
     bands = -(-chain.share // chain.band) * images
     traffic += weights * (FAR / 2 + (bands - 1) * level(weights + held) / 2)
     traffic += last.working_bytes(chain.bands[-1]) * bands * level(held)
@@ -66,3 +64,11 @@ def cycles(chain: Chain, cpu: Cpu) -> float:
         + max(work + traffic / vector, streamed / vector)
         + streamed / vector / 4
     )
+
+
+def arena_bytes(chain: Chain) -> int:
+    """What it needs at once: its rings, its result, and what it reads that is no input or constant."""
+    first, last = chain.stages[0], chain.stages[-1]
+    read = {first.source, *(value for stage in chain.stages for value in stage.group.operands)}
+    computed = sum(value.nbytes for value in read if value and storage(value).node)
+    return computed + sum(chain.ring_bytes) + last.working_bytes(chain.bands[-1]) + last.group.output.nbytes

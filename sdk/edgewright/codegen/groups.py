@@ -50,6 +50,8 @@ def group_nodes(graph: Graph, nested: Nested) -> list[Group]:
                 user and user.op in VIEW_OPS for user in users
             )
             anchors = not home.anchor and (is_stage(node) or (own and own.fuses))
+            # The other branch of a residual is best stored while it is narrow.
+            direct &= not (home.anchor and node.op == "saturate")
             home = home if direct and (len(home.tail) < LONGEST_TAIL if tail else anchors) else None
         if not home:
             groups.append(home := Group(value))

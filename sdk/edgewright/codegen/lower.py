@@ -6,33 +6,47 @@ from functools import partial
 import numpy as np
 
 from edgewright.codegen import peepholes, products, scales
-from edgewright.codegen.groups import runs
+from edgewright.codegen.groups import group_nodes, runs
+from edgewright.codegen.tables import tabulated
 from edgewright.errors import UnsupportedError
 from edgewright.ir.elementwise import cast, convert, mul, sub
 from edgewright.ir.graph import Graph, Node, Quant, Value, constant
-from edgewright.ir.integer import load, spell_out, store, sums_integers
+from edgewright.ir.integer import has_table, load, spell_out, store, sums_integers
 from edgewright.ir.movement import gather
-from edgewright.ir.operator import apply_many, only_moves
+from edgewright.ir.operator import apply, apply_many, only_moves
 from edgewright.ir.reductions import reduce
 from edgewright.ir.rewrite import decompose, remake, rewrite, transform
 from edgewright.kernels.registry import FALLBACKS, LOWERINGS
 from edgewright.passes import channels_last
-from edgewright.simd.isa import InstructionSet
+from edgewright.simd import INSTRUCTION_SETS
+from edgewright.targets.cpu import Cpu
 
 Quants = dict[Value, Quant]  # what the plain integers of a lowered graph stand for
 
 
-def lower(graph: Graph, isa: InstructionSet) -> tuple[Graph, Quants]:
+def lower(graph: Graph, cpu: Cpu) -> tuple[Graph, Quants]:
+    isa = INSTRUCTION_SETS[cpu.isa]
     graph = channels_last(decompose(channels_last(graph), runs))
     if "int8" in isa.multipliers:
         graph = _stored_as(graph, isa.multipliers["int8"].activation)
-    graph, quants = _spelled_out(graph, isa)
+    graph, quants = _spelled_out(graph, cpu)
     graph = transform(decompose(graph, runs), _float_products)
-    graph = rewrite(graph, [*peepholes.RULES, *scales.RULES, *LOWERINGS])
+    graph = _shortened(rewrite(graph, LOWERINGS))
     graph = transform(graph, partial(_rows_first, graph))
     while not all(map(runs, graph.nodes)):
         graph = decompose(transform(graph, _fall_back), runs)
     return graph, {value: quants[value.name] for value in graph.users if _stands_for(value, quants)}
+
+
+def _shortened(graph: Graph) -> Graph:
+    """Integers that go through memory anyway are fenced off, or they would be stored as floats."""
+    stored = {group.output for group in group_nodes(graph, {}) if group.output.op == "saturate"}
+
+    def fence(node: Node, inputs: list[Value]) -> list[Value] | None:
+        return [apply("convert", *remake(node, inputs))] if node.outputs[0] in stored else None
+
+    graph = rewrite(transform(graph, fence), [*peepholes.RULES, *scales.RULES])
+    return transform(graph, lambda node, inputs: inputs if node.op == "convert" else None)
 
 
 def _stands_for(value: Value, quants: dict[str, Quant]) -> bool:
@@ -62,7 +76,7 @@ def _stored_as(graph: Graph, dtype: np.dtype) -> Graph:
     return replace(result, outputs=outputs)
 
 
-def _spelled_out(graph: Graph, isa: InstructionSet) -> tuple[Graph, dict[str, Quant]]:
+def _spelled_out(graph: Graph, cpu: Cpu) -> tuple[Graph, dict[str, Quant]]:
     plain_inputs = {value: replace(value, quant=None) for value in graph.inputs.values() if value.quant}
 
     def plain(value: Value) -> Value:
@@ -80,9 +94,11 @@ def _spelled_out(graph: Graph, isa: InstructionSet) -> tuple[Graph, dict[str, Qu
                     store(_gathered(stored[0], first.quant, stored[1], node.attrs["axis"]), node.output.quant)
                 ]
             return spell_out(node, stored)
+        if has_table(node):
+            return [tabulated(node, stored[0], cpu)]
         if products.takes(node) and not sums_integers(node):
             return [store(products.float_product(node, load(stored[0], first.quant)), node.output.quant)]
-        return spell_out(node, stored, partial(products.integer_sums, isa))
+        return spell_out(node, stored, partial(products.integer_sums, INSTRUCTION_SETS[cpu.isa]))
 
     result = transform(graph, visit)
     inputs, outputs = (

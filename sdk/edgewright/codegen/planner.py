@@ -23,6 +23,7 @@ from edgewright.targets.cpu import Cpu
 
 LONGEST_CHAIN = 8
 BANDS = (1, 2, 4, 8, 16)
+SPARE_ROOM = 1.05  # on a microcontroller, speed may have this much of the least arena that would do
 CANDIDATES = 6  # for tuning to try, of each choice
 
 
@@ -46,6 +47,8 @@ def plan(graph: Graph, nested: Nested, cpu: Cpu, threads: int, choices: Choices)
             continue
         if maker.anchor is None or (maker in runs and planner.stage(group).needs.layout != "planes"):
             runs[group] = [*runs.pop(maker, [maker]), group]
+    if cpu.small:
+        planner.room = SPARE_ROOM * max(map(planner.least_room, runs.values()), default=0)
     steps: dict[Group, Planned | None] = {group: Planned(group) for group in groups}
     for run in runs.values():
         for members, step in planner.divide(run):
@@ -70,6 +73,7 @@ def _reduces_rows(group: Group) -> bool:
 class Planner:
     def __init__(self, cpu: Cpu, threads: int, choices: Choices, nested: Nested) -> None:
         self.cpu, self.threads, self.choices, self.nested = cpu, threads, choices, nested
+        self.room = math.inf  # bytes of the arena that a step may take
         self._stages: dict[tuple[object, ...], Stage] = {}
         self._ranked: dict[tuple[Group, ...], list[tuple[float, Chain]]] = {}
 
@@ -95,6 +99,20 @@ class Planner:
             chain = self.choices.pick(key, [chain for _, chain in self._rank(members)[:CANDIDATES]])
             made = ((cuts_key, str(cuts)), (key, str(chain)))
             yield members, Planned(chain, made) if members[-1].anchor else Planned(members[0], made[:1])
+
+    def least_room(self, run: list[Group]) -> float:
+        """The arena that the hungriest step needs, if the run is cut for that alone."""
+        best = [0]
+        for end in range(1, len(run) + 1):
+            starts = range(max(0, end - LONGEST_CHAIN), end)
+            best.append(
+                min(max(best[i], min(map(estimate.arena_bytes, self._chains(run[i:end])))) for i in starts)
+            )
+        return best[-1]
+
+    def _cycles(self, chain: Chain) -> float:
+        fits = self.room == math.inf or estimate.arena_bytes(chain) <= self.room
+        return estimate.cycles(chain, self.cpu) if fits else math.inf
 
     def _key(self, kind: str, members: list[Group]) -> str:
         """Names the work, whatever its weights."""
@@ -126,7 +144,7 @@ class Planner:
     def _rank(self, members: list[Group]) -> list[tuple[float, Chain]]:
         """Cheapest first, but with the best of each kind ahead of the runners-up."""
         if tuple(members) not in self._ranked:
-            costed = [(estimate.cycles(chain, self.cpu), chain) for chain in self._chains(members)]
+            costed = [(self._cycles(chain), chain) for chain in self._chains(members)]
             costed.sort(key=lambda each: each[0])
             kinds: dict[object, tuple[float, Chain]] = {}
             for cost, chain in costed:
@@ -136,7 +154,7 @@ class Planner:
         return self._ranked[tuple(members)]
 
     def _chains(self, members: list[Group]) -> Iterator[Chain]:
-        tiles = (0, *winograd.TRANSFORMS) if winograd.suits(members[-1]) else (0,)
+        tiles = (0, *winograd.TRANSFORMS) if winograd.suits(members[-1]) and not self.cpu.small else (0,)
         for shape, tile in [(shape, tile) for shape in self._shapes(members) for tile in tiles]:
             stages = self._line_up(members, shape, 1, tile)
             last, products = stages[-1], [stage for stage in stages if stage.source]

@@ -6,13 +6,12 @@ import numpy as np
 
 from edgewright.ir.elementwise import add, cast, saturate, sub
 from edgewright.ir.graph import Array, Node, Value
-from edgewright.ir.integer import exact_sums
+from edgewright.ir.integer import EXACT, exact_sums
 from edgewright.ir.operator import apply
 from edgewright.kernels.operators import TO_PIXELS, Filter
 from edgewright.kernels.stage import POINT
 from edgewright.simd.isa import InstructionSet
 
-EXACT = 2**24  # float32 holds every integer up to here
 NARROW_FROM = 16 << 10  # fewer weights than this are widened at build time: their size does not matter
 
 

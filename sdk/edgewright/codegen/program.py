@@ -8,6 +8,7 @@ from edgewright.codegen.header import caller_tensors
 from edgewright.codegen.lower import lower
 from edgewright.codegen.memory import Lifetime, place
 from edgewright.codegen.nesting import nested_values
+from edgewright.codegen.overwriting import overwritten
 from edgewright.codegen.planner import Planned, plan
 from edgewright.ir.graph import Graph, Value
 from edgewright.ir.operator import apply
@@ -18,7 +19,6 @@ from edgewright.kernels.epilogue import Group
 from edgewright.kernels.frame import Frame, Nest, aligned
 from edgewright.kernels.registry import kernel_for
 from edgewright.kernels.view import storage
-from edgewright.simd import INSTRUCTION_SETS
 from edgewright.targets.cpu import Cpu
 
 SCRATCH_GAP = 4096  # keeps one core's prefetcher out of the next one's memory
@@ -43,10 +43,12 @@ class Call:
 class Program:
     def __init__(self, graph: Graph, cpu: Cpu, threads: int, nest: Nest, choices: Choices) -> None:
         self.cpu, self.threads, self.nest, self.choices = cpu, threads, nest, choices
-        graph, self.quants = lower(graph, INSTRUCTION_SETS[cpu.isa])
+        graph, self.quants = lower(graph, cpu)
         self.graph = graph = _with_own_outputs(graph)
         self.nested = nested_values(graph)
         steps = plan(graph, self.nested, cpu, threads, choices)
+        if cpu.small:
+            self.nested |= overwritten(graph, steps, self.nested)
         self.calls = [call for step in steps if (call := self._write(step)).frame.lines]
         inputs, outputs = caller_tensors(graph)
         self.places: dict[Hashable, Place] = {}

@@ -3,22 +3,85 @@
 - A convolution or matrix product of two quantized tensors sums in int32, with its bias, and then takes one
   float32 multiply. If its output is quantized, that multiply includes the output's scale.
 - An operator that only moves elements moves the integers.
+- Pools, sums and means work on the integers, which is exact in any order, and are scaled afterwards.
+- Softmax looks its powers up as integers, and sums those.
 - Any other operator reads real numbers, works in float32, and multiplies by the reciprocal of its output's
   scale.
 
 Rounding is to the nearest even integer, and saturates. The evaluator and the C generator both start from
-here, and no step may be contracted or reordered, so that every board gives the same bits.
+here, and no step may be contracted or reordered, so that every board gives the same bits for each
+node that is `reproducible`.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from edgewright.ir.elementwise import add, cast, clip, mul, rint, saturate, sub
-from edgewright.ir.graph import Array, Node, Quant, Value, constant
-from edgewright.ir.operator import apply, apply_many, only_moves
+from edgewright.ir.elementwise import add, cast, clip, div, mul, rint, saturate, sub
+from edgewright.ir.graph import Array, Graph, Node, Quant, Value, constant
+from edgewright.ir.movement import gather
+from edgewright.ir.operator import OPERATORS, apply, apply_many, only_moves
+from edgewright.ir.reductions import reduce
 
 Sums = Callable[[Node, Value, Value, Array], Value]
+EXACT = 2**24  # float32 holds every integer up to here
+# IEEE 754 fixes the bits of these, and of what the composites among them decompose to.
+ROUNDED_ONCE = frozenset(
+    {
+        "convert",
+        "cast",
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "neg",
+        "absolute",
+        "sqrt",
+        "floor",
+        "ceil",
+        "rint",
+        "clip",
+    }
+    | {"maximum", "minimum", "where", "equal", "less", "less_equal", "hard_sigmoid", "hard_swish", "prelu"}
+)
+
+
+def reproducible(node: Node) -> bool:
+    """Whether every board gives the evaluator's bits for it. Float sums and transcendentals do not."""
+    if not any(value.quant or value.dtype.kind == "f" for value in node.inputs + node.outputs):
+        return not any(isinstance(attr, Graph) for attr in node.attrs.values())
+    if node.op in ROUNDED_ONCE or OPERATORS[node.op].kind == "movement":
+        return True
+    if node.op == "top" or (node.op in ("pool", "reduce") and node.attrs["kind"] in ("max", "min")):
+        return True
+    return sums_integers(node) or _sums_steps(node) or _integer_softmax(node) or has_table(node)
+
+
+def _whole_tensor(value: Value) -> bool:
+    return value.quant is not None and value.quant.scale.ndim == 0 and value.dtype.itemsize <= 2
+
+
+def has_table(node: Node) -> bool:
+    """Whether it is a transcendental function from few enough integers to list its results."""
+    unary = len(node.inputs) == 1 and OPERATORS[node.op].kind == "elementwise" and node.op not in ROUNDED_ONCE
+    return unary and _whole_tensor(node.inputs[0]) and _whole_tensor(node.output)
+
+
+def _sums_steps(node: Node) -> bool:
+    if node.op in ("mean", "reduce"):
+        return (
+            _whole_tensor(node.inputs[0])
+            and node.attrs.get("kind", "sum") == "sum"
+            and node.inputs[0].size > 0
+        )
+    if node.op not in ("pool", "average_pool") or not _whole_tensor(node.inputs[0]):
+        return False
+    return math.prod(node.attrs["window"].taps) << (8 * node.inputs[0].dtype.itemsize) <= EXACT
+
+
+def _integer_softmax(node: Node) -> bool:
+    return node.op == "softmax" and _whole_tensor(node.inputs[0]) and node.output.quant is not None
 
 
 def sums_integers(node: Node) -> bool:
@@ -76,6 +139,11 @@ def spell_out(node: Node, stored: Sequence[Value], sums: Sums = exact_sums) -> l
         return apply_many(node.op, stored, attrs)
     if sums_integers(node):
         return [_product(node, stored[0], stored[1], sums)]
+    if _sums_steps(node) or _integer_softmax(node):
+        (x,), quant = stored, node.inputs[0].quant
+        assert quant
+        exact = {"softmax": _softmax, "mean": _summed, "reduce": _summed}.get(node.op, _pooled)
+        return [store(exact(node, x, quant), node.output.quant)]
     real = [load(plain, value.quant) for plain, value in zip(stored, node.inputs, strict=True)]
     results = real if node.op == "convert" else apply_many(node.op, real, node.attrs)
     return [store(result, output.quant) for result, output in zip(results, node.outputs, strict=True)]
@@ -85,9 +153,35 @@ def load(stored: Value, quant: Quant | None) -> Value:
     """Real numbers from stored integers."""
     if quant is None:
         return stored
-    scale, zero = quant.spread(stored.shape)
-    steps = cast(stored, np.float32)
-    return mul(sub(steps, zero) if zero.any() else steps, scale)
+    return mul(_steps(stored, quant), quant.spread(stored.shape)[0])
+
+
+def _steps(stored: Value, quant: Quant) -> Value:
+    zero, steps = quant.spread(stored.shape)[1], cast(stored, np.float32)
+    return sub(steps, zero) if zero.any() else steps
+
+
+def _pooled(node: Node, x: Value, quant: Quant) -> Value:
+    return mul(apply(node.op, _steps(x, quant), **node.attrs), quant.scale)
+
+
+def _summed(node: Node, x: Value, quant: Quant) -> Value:
+    count = x.size // node.output.size
+    wide = np.float32 if count << (8 * x.dtype.itemsize) <= EXACT else np.int64
+    total = reduce(cast(x, wide), "sum", node.attrs["axes"])
+    total = cast(sub(total, count * int(quant.zero)) if quant.zero else total, np.float32)
+    return mul(total, quant.scale / np.float32(count if node.op == "mean" else 1))
+
+
+def _softmax(node: Node, x: Value, quant: Quant) -> Value:
+    axis, steps = node.attrs["axis"], cast(x, np.float32)
+    # 2^20 stands for the largest power. Rows too long for an int32 sum take an int64.
+    wide = np.int32 if x.shape[axis] < 1 << 11 else np.int64
+    table = np.rint(np.exp(np.arange(1 << (8 * x.dtype.itemsize)) * -float(quant.scale)) * 2**20).astype(wide)
+    table = table[: np.count_nonzero(table) + 1]
+    below = clip(sub(reduce(steps, "max", [axis]), steps), high=len(table) - 1)
+    powers = gather(constant(table), cast(below, np.int32), 0)
+    return div(cast(powers, np.float32), cast(reduce(powers, "sum", [axis]), np.float32))
 
 
 def store(real: Value, quant: Quant | None) -> Value:

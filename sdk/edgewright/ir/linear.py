@@ -179,7 +179,19 @@ def average_pool(x: Value, window: Window, counted: Pads = (), channels_last: bo
 
 
 def macs(node: Node) -> int:
-    """The multiply-adds of a convolution or a matrix product; 0 for any other node."""
-    if node.op == "conv":
-        return node.output.size * math.prod(node.inputs[1].shape[1:])
-    return node.output.size * node.inputs[0].shape[-1] if node.op == "matmul" else 0
+    """The multiply-adds of a node that is made of products; 0 for any other."""
+    # A kernel that reads its inputs through strides keeps their shapes in `readings`.
+    shapes = [each.shape for each in node.attrs.get("readings", node.inputs)]
+    match node.op.removeprefix("strided_"):
+        case "conv":
+            return node.output.size * math.prod(shapes[1][1:])
+        case "matmul":
+            return node.output.size * shapes[0][-1]
+        case "conv_transpose":
+            batch, space, _ = image_parts(shapes[0], node.attrs["channels_last"])
+            return batch * math.prod(space) * math.prod(shapes[1])
+        case "attention":
+            return math.prod(shapes[0][:-1]) * shapes[1][2] * (shapes[1][3] + shapes[2][3])
+        case "lstm" | "gru":
+            return math.prod(shapes[0]) * shapes[1][0]
+    return 0

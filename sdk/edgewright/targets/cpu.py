@@ -8,3 +8,8 @@ class Cpu:
     isa: str  # a key of simd.INSTRUCTION_SETS
     l1_bytes: int = 32 << 10  # data cache of one core
     l2_bytes: int = 512 << 10  # one core's share
+
+    @property
+    def small(self) -> bool:
+        """A microcontroller, which has no second-level cache. Its memory is scarcer than its time."""
+        return self.l2_bytes == 0
