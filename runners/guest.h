@@ -69,7 +69,7 @@ static edge_error guest_bind(void *library, const char *symbol, void *function) 
     return found ? NULL : edge_fail("the runtime's library has no function %s", symbol);
 }
 
-/* Declares nothing: `name` is a function pointer that is called as the library's symbol is. */
+/* `name` is a function pointer, named as the library's symbol is. */
 #define BIND(library, name) TRY(guest_bind(library, #name, &name))
 
 #endif

@@ -1,5 +1,5 @@
-/* Samsung's luci interpreter, on model.circle. It has one thread, and no profiler. */
-#include "guest.h"
+/* Samsung's luci interpreter, which has one thread. */
+#include "circle.h"
 
 #define LIBRARY "libcircle_interpreter_cffi.so"
 
@@ -10,8 +10,6 @@ static void (*Interpreter_writeInputTensor)(void *interpreter, int index, const 
 static void (*Interpreter_readOutputTensor)(void *interpreter, int index, void *data, size_t size);
 static const char *(*get_last_error)(void);
 static void (*clear_last_error)(void);
-
-static void *interpreter;
 
 static edge_error last_error(void) {
     edge_error error = *get_last_error() ? edge_fail("luci: %s", get_last_error()) : NULL;
@@ -38,7 +36,7 @@ static edge_error find_library(void **library) {
                      reason);
 }
 
-static edge_error open_model(const edge_instance *model) {
+static edge_error load_library(const edge_instance *model) {
     (void)model;
     void *library = NULL;
     TRY(find_library(&library));
@@ -49,32 +47,26 @@ static edge_error open_model(const edge_instance *model) {
     BIND(library, Interpreter_readOutputTensor);
     BIND(library, get_last_error);
     BIND(library, clear_last_error);
-    const void *file;
-    size_t size;
-    TRY(guest_open());
-    TRY(edge_map("model.circle", &file, &size));
-    interpreter = Interpreter_new(file, size);
+    return NULL;
+}
+
+static edge_error open_session(circle_session *session) {
+    session->handle = Interpreter_new(session->content, session->size);
     return last_error();
 }
 
-static edge_error run(const edge_instance *model) {
-    for (int i = 0; i < guest->inputs; i++) {
-        Interpreter_writeInputTensor(interpreter, i, guest_data(model, i), guest->tensors[i].bytes);
+static edge_error run_session(circle_session *session) {
+    const circle_tensor *tensor = session->tensors;
+    for (int i = 0; i < session->inputs; i++, tensor++) {
+        Interpreter_writeInputTensor(session->handle, i, tensor->data, tensor->bytes);
     }
     TRY(last_error());
-    Interpreter_interpret(interpreter);
+    Interpreter_interpret(session->handle);
     TRY(last_error());
-    for (int i = 0; i < guest->outputs; i++) {
-        int64_t place = guest->inputs + i;
-        Interpreter_readOutputTensor(interpreter, i, guest_data(model, place), guest->tensors[place].bytes);
+    for (int i = 0; i < session->outputs; i++, tensor++) {
+        Interpreter_readOutputTensor(session->handle, i, tensor->data, tensor->bytes);
     }
-    TRY(last_error());
-    return guest_advance(model);
+    return last_error();
 }
 
-static void close_model(void) {
-    if (interpreter) Interpreter_delete(interpreter);
-    interpreter = NULL;
-}
-
-const edge_runtime_functions edge_runtime = {.open = open_model, .run = run, .close = close_model};
+static void close_session(void *handle) { Interpreter_delete(handle); }

@@ -1,5 +1,5 @@
-/* Samsung's onert, on model.circle, with its cpu backend. */
-#include "guest.h"
+/* Samsung's onert, with its cpu backend. */
+#include "circle.h"
 
 typedef struct {
     int type;
@@ -16,30 +16,14 @@ static int (*nnfw_output_tensorinfo)(void *session, uint32_t index, tensor_info 
 static int (*nnfw_set_input)(void *session, uint32_t index, int type, void *data, size_t size);
 static int (*nnfw_set_output)(void *session, uint32_t index, int type, void *data, size_t size);
 static int (*nnfw_run)(void *session);
-
-static void *session;
+static int (*load_from_memory)(void *session, uint8_t *file, size_t size);
 
 /* onert gives its reasons only on stderr. */
 static edge_error checked(int status, const char *doing) {
     return status ? edge_fail("onert cannot %s (status %d)", doing, status) : NULL;
 }
 
-static edge_error connect_tensors(const edge_instance *model) {
-    for (int64_t place = 0; place < guest->inputs + guest->outputs; place++) {
-        int input = place < guest->inputs;
-        uint32_t index = (uint32_t)(input ? place : place - guest->inputs);
-        tensor_info info;
-        TRY(checked((input ? nnfw_input_tensorinfo : nnfw_output_tensorinfo)(session, index, &info),
-                    "describe a tensor"));
-        TRY(checked((input ? nnfw_set_input : nnfw_set_output)(session, index, info.type,
-                                                               guest_data(model, place),
-                                                               guest->tensors[place].bytes),
-                    "take a tensor"));
-    }
-    return NULL;
-}
-
-static edge_error open_model(const edge_instance *model) {
+static edge_error load_library(const edge_instance *model) {
     char threads[16];
     snprintf(threads, sizeof threads, "%d", model->threads);
     setenv("NUM_THREADS", threads, 1);
@@ -55,22 +39,38 @@ static edge_error open_model(const edge_instance *model) {
     BIND(library, nnfw_set_input);
     BIND(library, nnfw_set_output);
     BIND(library, nnfw_run);
-    TRY(guest_open());
-    TRY(checked(nnfw_create_session(&session), "start"));
-    TRY(checked(nnfw_load_model_from_file(session, "model.circle"), "load the model"));
-    TRY(checked(nnfw_set_available_backends(session, "cpu"), "use its cpu backend"));
-    TRY(checked(nnfw_prepare(session), "prepare the model"));
-    return connect_tensors(model);
+    /* Only steps need this one, which is a C++ function. */
+    guest_bind(library, "_Z28nnfw_load_circle_from_bufferP12nnfw_sessionPhm", &load_from_memory);
+    return NULL;
 }
 
-static edge_error run(const edge_instance *model) {
-    TRY(checked(nnfw_run(session), "run the model"));
-    return guest_advance(model);
+static edge_error connect_tensors(const circle_session *session) {
+    for (int place = 0; place < session->inputs + session->outputs; place++) {
+        int input = place < session->inputs, index = input ? place : place - session->inputs;
+        circle_tensor tensor = session->tensors[place];
+        tensor_info info;
+        int status = (input ? nnfw_input_tensorinfo : nnfw_output_tensorinfo)(session->handle, index, &info);
+        TRY(checked(status, "describe a tensor"));
+        status = (input ? nnfw_set_input : nnfw_set_output)(session->handle, index, info.type, tensor.data,
+                                                            tensor.bytes);
+        TRY(checked(status, "take a tensor"));
+    }
+    return NULL;
 }
 
-static void close_model(void) {
-    if (session) nnfw_close_session(session);
-    session = NULL;
+static edge_error open_session(circle_session *session) {
+    if (session->file && !load_from_memory) return "this onert cannot load single layers";
+    TRY(checked(nnfw_create_session(&session->handle), "start"));
+    int status = session->file ? load_from_memory(session->handle, session->file, session->size)
+                               : nnfw_load_model_from_file(session->handle, "model.circle");
+    TRY(checked(status, "load the model"));
+    TRY(checked(nnfw_set_available_backends(session->handle, "cpu"), "use its cpu backend"));
+    TRY(checked(nnfw_prepare(session->handle), "prepare the model"));
+    return connect_tensors(session);
 }
 
-const edge_runtime_functions edge_runtime = {.open = open_model, .run = run, .close = close_model};
+static edge_error run_session(circle_session *session) {
+    return checked(nnfw_run(session->handle), "run the model");
+}
+
+static void close_session(void *handle) { nnfw_close_session(handle); }

@@ -9,13 +9,13 @@ from edgewright.formats.circle.schema import same_pads
 from edgewright.ir import Graph, Quant, constant, evaluate, placeholder
 from edgewright.ir import elementwise as e
 from edgewright.ir.attention import attention, rotary
+from edgewright.ir.control import branch, loop
 from edgewright.ir.conv_transpose import conv_transpose
 from edgewright.ir.integer import store
 from edgewright.ir.linear import Window, average_pool, conv, matmul, pool
 from edgewright.ir.movement import concat, expand, gather, pad, reshape, sliced, transpose
 from edgewright.ir.norms import instance_norm, layer_norm, rms_norm
 from edgewright.ir.operator import apply, as_list
-from edgewright.ir.control import branch, loop
 from edgewright.ir.ordering import accumulate, scatter, top
 from edgewright.ir.recurrent import gru, lstm
 from edgewright.ir.reductions import mean, reduce, softmax

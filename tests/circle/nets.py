@@ -13,7 +13,11 @@ class Classifier(nn.Module):
         self.stem = nn.Sequential(*self.layer(3, 8, 3, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1))
         self.block = nn.Sequential(*self.layer(8, 8, 3), nn.ReLU(), *self.layer(8, 8, 3))
         self.inverted = nn.Sequential(
-            *self.layer(8, 16, 1), nn.ReLU6(), *self.layer(16, 16, 3, 2, 16), nn.ReLU6(), *self.layer(16, 12, 1)
+            *self.layer(8, 16, 1),
+            nn.ReLU6(),
+            *self.layer(16, 16, 3, 2, 16),
+            nn.ReLU6(),
+            *self.layer(16, 12, 1),
         )
         self.head = nn.Linear(12, 10)
 

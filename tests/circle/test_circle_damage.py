@@ -1,4 +1,4 @@
-"""A damaged file is refused with its cause, or else gives a graph that runs. It never raises anything else."""
+"""A damaged file is refused with its cause, or gives a graph that runs. Nothing else is ever raised."""
 
 import random
 

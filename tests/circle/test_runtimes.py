@@ -13,6 +13,7 @@ import edgewright as ew
 from circle.circle_cases import convolution, make
 from circle.real_runtimes import LUCI_LIBRARY, needs_luci
 from devices.standin import StandIn
+from edgewright.api.measuring import verify
 from edgewright.build.runtimes import find_runtime
 from edgewright.build.toolchain import compile_c
 from edgewright.ir import Graph, evaluate, placeholder
@@ -69,7 +70,34 @@ def test_deploy_run_and_profile(local, runtime, kind):
     report = session.profile(seconds=0.05)
     assert (report.runtime, len(report.thread_sweep)) == (runtime, 2)
     assert min(report.latency_ms["p50"], report.load_ms, report.memory["peak_bytes"]) > 0
-    assert report.layers or runtime == "luci"
+    assert sum(layer.macs or 0 for layer in report.layers) == 7 * 6 * 6 * 18 or runtime == "onnxruntime"
+    assert report.layers
+
+
+@pytest.mark.parametrize("runtime", GUESTS[1:])
+@pytest.mark.parametrize("case", ["conv, grouped", "arg max", "outputs that no operator writes", "lstm"])
+def test_single_steps_give_what_a_run_gives(local, runtime, case):
+    graph, feed = make(case, "float32")
+    session = local.open(ew.build(ew.load(graph), runtime=runtime))
+    session.feed(feed)
+    for step in range(len(session.package.steps)):
+        session.step(step)
+    for index, wanted in enumerate(evaluate(graph, feed).values()):
+        got = np.frombuffer(session.read(0, wanted.nbytes, index), wanted.dtype)
+        np.testing.assert_allclose(got, wanted.ravel(), atol=1e-5)
+
+
+@pytest.mark.parametrize("runtime", GUESTS[1:])
+def test_verify_names_the_layer_that_diverges(tmp_path, local, runtime):
+    def saved(slope):
+        x = placeholder([2, 9])
+        y = e.sin(e.mul(e.exp(x), slope))
+        ew.load(Graph({"x": x}, {"y": y})).save(tmp_path / "net.tflite")
+        return ew.load(tmp_path / "net.tflite")
+
+    package = ew.build(saved(2), runtime=runtime)
+    layers = verify(package, local, saved(3)).layers
+    assert [layer.error > 0.1 for layer in layers] == [False, True, True]
 
 
 @pytest.mark.parametrize("runtime", GUESTS)
@@ -183,8 +211,9 @@ def test_on_a_machine_with_no_python(stand_in, runtime):
     with stand_in.connect() as device:
         for kind in ("float32", "qint8"):
             model, feed, wanted = small(kind)
+            before = device.bytes_sent
             session = device.deploy(ew.build(model, "rpi5", runtime, threads=2, library=library))
             got = session.run(feed)["output 0"].astype(float)
             np.testing.assert_allclose(got, wanted["output 0"], atol=1 if kind == "qint8" else 1e-5)
             assert session.profile(seconds=0.05).latency_ms["p50"] > 0
-        assert session.bytes_sent < 100_000, "the library went a second time"
+        assert device.bytes_sent - before < 100_000, "the library went a second time"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,14 +34,9 @@ class Guest(Runtime):
         part = self.model(job)  # first, so that a model that it cannot take costs no download
         libraries = self.library.files(job.board, job.library, job.progress)
         table, state_bytes = _tensor_table(job.graph)
-        files = {f"lib/{index}.so": path for index, path in enumerate(libraries)}
-        return Payload(
-            {**part.files, **files, "tensors.bin": table},
-            part.weights_bytes,
-            state_bytes=state_bytes,
-            options={"libraries": str(len(libraries))},
-            notes=part.notes,
-        )
+        files: dict[str, bytes | Path] = {f"lib/{index}.so": path for index, path in enumerate(libraries)}
+        files |= {**part.files, "tensors.bin": table}
+        return replace(part, files=files, state_bytes=state_bytes, options={"libraries": str(len(libraries))})
 
     def refusals(self, graph: Graph, board: Board) -> list[str]:
         reason = self.library.missing_for(board)
@@ -52,11 +48,12 @@ class Guest(Runtime):
 
 class CircleGuest(Guest):
     def model(self, job: Job) -> Payload:
+        from edgewright.build.runtimes.steps import with_steps
         from edgewright.formats.circle import write_with_notes
 
         job.progress("Writing circle", 0, 0)
         written = write_with_notes(job.graph, self.library.runtime)
-        return Payload({"model.circle": written.content}, written.weights_bytes, notes=written.notes)
+        return with_steps(written, list(job.graph.states.values()))
 
     def refusals(self, graph: Graph, board: Board) -> list[str]:
         from edgewright.formats.circle import lacking
