@@ -61,9 +61,8 @@ def quantize_graph(
     if target.every_tensor and (evened := equalized(search.parameters, search.layers)):
         other = Search(evened, target, calibration, judge, executor, progress)
         noises = [badness(each.measure(each.narrowest).noise) for each in (other, search)]
-        search = other if noises[0] < WORTHWHILE * noises[1] else search
-    search.choose_recipe(search.narrowest)
-    plan = search.choose_plan()
+        search = other if search.collapses or noises[0] < WORTHWHILE * noises[1] else search
+    plan = search.run()
 
     outcome = search.measure(plan)
     if not outcome.ok or set(plan.values()) <= {"float32"}:

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -29,6 +29,7 @@ BYTE_COST = 2.0  # what a byte of weights is worth, in multiply-adds
 SPARE_COST = 0.01  # the share of the time that may buy accuracy beyond the budget
 WORTHWHILE = 0.98  # a method is kept if it leaves at most this share of the noise
 MOST_REFINED, CLEAR_GAIN = 8, 0.8  # layers that try methods of their own, and the noise that those may leave
+COLLAPSE = 0.1  # noise over signal
 RETRIES = 6  # of narrowing a layer again, once the budget holds
 
 
@@ -91,14 +92,32 @@ class Search:
             self._outcomes[key] = self.judge.outcome(self.executor(candidate))
         return self._outcomes[key]
 
-    def choose_recipe(self, plan: Plan) -> None:
+    @property
+    def collapses(self) -> bool:
+        """Whether the narrowest plan is so bad that no method shows its worth on it."""
+        return badness(self.measure(self.narrowest, Recipe(bias_correction=True)).noise) > COLLAPSE
+
+    def run(self) -> Plan:
+        """Sets the recipe, and gives the cheapest plan found that meets the budget, or else the widest."""
+        if not self.collapses:
+            self._choose_recipe(self.narrowest)
+            return self._choose_plan()
+        self.recipe = Recipe("least error", bias_correction=True)
+        plan = self._choose_plan()
+        before = self.recipe
+        self._choose_recipe(plan)
+        if self.recipe == before:
+            return plan
+        self._alone.clear()
+        return self._choose_plan()
+
+    def _choose_recipe(self, plan: Plan) -> None:
         """Tries each method in turn, and keeps it if the outputs gain."""
-        trials: list[dict[str, object]] = [{"bias_correction": True}, {"ranges": "least error"}]
+        trials: list[dict[str, Any]] = [{"bias_correction": True}, {"ranges": "least error"}]
         trials += [] if self.target.every_tensor else [{"smoothing": True}]
         trials += [{"ranges": "percentile"}, {"ranges": "min/max"}, {"gptq": True}]
-        self.recipe, self._alone = Recipe(), {}
         for number, change in enumerate(trials):
-            recipe = replace(self.recipe, **change)  # type: ignore[arg-type]
+            recipe = replace(self.recipe, **change)
             self.progress("Trying methods", number, len(trials))
             if badness(self.measure(plan, recipe).noise) < WORTHWHILE * badness(self.measure(plan).noise):
                 self.recipe = recipe
@@ -173,7 +192,7 @@ class Search:
         time = max(node_time(layer.node, step, self.target) for step in steps)
         return time * (1 + 0.1 * len(steps)) + BYTE_COST * weight_bytes(layer, precision)
 
-    def widenings(self) -> list[Step]:
+    def _widenings(self) -> list[Step]:
         """Every step up from the narrowest plan, the most noise removed for its cost first.
 
         The layers' noises are taken to add up. That only orders the steps: measurement picks how many.
@@ -198,8 +217,7 @@ class Search:
             options = [option for option in options if option[0] is not layer or option[1] not in passed]
         return order
 
-    def choose_plan(self) -> Plan:
-        """The cheapest plan found that meets the budget, or else the widest."""
+    def _choose_plan(self) -> Plan:
         self.probe(list(self.narrowest.items()))
         if not self.measure(self.narrowest).ok and not self.target.every_tensor:
             self._refine()
@@ -207,7 +225,7 @@ class Search:
         if self.measure(self.narrowest).ok:
             return self._spend_spare(self.narrowest)
         self.probe([(layer, each) for layer, steps in self.ladders.items() for each in steps])
-        order = self.widenings()
+        order = self._widenings()
 
         def first(count: int) -> Plan:
             return self.narrowest | dict(order[:count])
