@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import math
+import time
+import timeit
+from functools import partial
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from edgewright.api.building import build
+from edgewright.measure.source import Source
 from edgewright.api.model import Model
 from edgewright.errors import InputError, UnsupportedError
 from edgewright.files import StrPath
@@ -25,6 +31,8 @@ from edgewright.targets.boards import Board, find_board
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+TIMING_SECONDS = 0.1
+
 
 def quantize(
     model: Model,
@@ -38,6 +46,7 @@ def quantize(
     all_integer: bool = False,
     runtime: str = "native",
     board: Board | StrPath = "host",
+    timed: bool = True,
     progress: Progress | None = None,
 ) -> Model:
     """A new model, as narrow as its budget allows. Its `quantization` says what was done and measured.
@@ -51,23 +60,42 @@ def quantize(
     that the score may fall.
 
     `all_integer` leaves no layer in float. `runtime` and `board` are what the model is meant to run on.
+    Native code for this host is timed beside the float model's, unless `timed` is off.
     """
     if not isinstance(model, Model):
         raise InputError(f"quantize takes a model from ew.load, not a {type(model).__name__}")
-    target, limit = (
-        Target(precision, runtime, all_integer, find_board(board).cpu.isa),
-        Budget.of(budget, metric),
-    )
+    board = find_board(board)
+    target, limit = Target(precision, runtime, all_integer, board.cpu.isa), Budget.of(budget, metric)
     if data is None:
         raise InputError(
             f"{precision} needs real samples to calibrate on, about 64 of them: give --data with a folder of "
             "images or a .npz file keyed by input name"
         )
-    images = images or Images()
+    images, progress = images or Images(), progress or silent
     samples = _samples(model, data, model.pixels.folded() if model.pixels else images, labels)
-    graph, report = quantize_graph(model.graph, samples, executor, target, limit, progress or silent)
+    graph, report = quantize_graph(model.graph, samples, executor, target, limit, progress)
+    if timed and runtime == "native" and board.name == "host":
+        progress("Timing it beside float32", 0, 0)
+        if speedup := _speedup([model.graph, graph], board, samples[0]):
+            report = replace(report, speedup=speedup, timed=True)
     result = replace(model, graph=graph, quantization=report)
     return result.with_pixels(images) if images.fold and not model.pixels else result
+
+
+def _speedup(graphs: Sequence[Graph], board: Board, sample: Sample) -> float | None:
+    """The first's best time over the second's, on one thread. None if the native runtime lacks an operator."""
+    try:
+        packages = [build(Model("model", g, Source(g)), board, threads=1, verify=False) for g in graphs]
+    except UnsupportedError:
+        return None
+    inputs = {name: array for name, array in sample.items() if name not in graphs[0].states}
+    best = [math.inf, math.inf]
+    with packages[0].open() as first, packages[1].open() as second:
+        deadline = time.perf_counter() + TIMING_SECONDS
+        while math.inf in best or time.perf_counter() < deadline:
+            for index, session in enumerate((first, second)):
+                best[index] = min(best[index], *timeit.repeat(partial(session.run, inputs), number=1, repeat=3))
+    return best[0] / best[1]
 
 
 def executor(graph: Graph) -> Run:

@@ -93,10 +93,7 @@ def print_report(report: Report, layers: bool = False) -> None:
         ),
         ("Outputs", ", ".join(f"{name} {decibels(snr)}" for name, snr in (worst if layers else worst[:3]))),
         ("Weights", f"{size(report.weights_bytes)}, from {size(report.float_weights_bytes)}"),
-        (
-            "Speed",
-            f"an estimated {report.estimated_speedup:.1f}x that of float32; `edge profile` measures it",
-        ),
+        ("Speed", report.speed),
     ]
     print_table("Quantization", ["", ""], rows)
     for text in report.notes:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,126 +13,10 @@ from edgewright.ir.integer import store
 from edgewright.ir.operator import apply_many, standing_for
 from edgewright.ir.rewrite import remake
 from edgewright.passes.qdq import saturation_clips
-from edgewright.quantize import ranges, weights
 from edgewright.quantize.layers import Layer, Precision, is_real, just_copies, kind_of
-from edgewright.quantize.ranges import Method
-from edgewright.quantize.statistics import Moments, Statistics
-from edgewright.quantize.target import Target
-
-LARGEST_SUM = 1 << 30  # of the products, and of the bias, so that together they fit an int32
+from edgewright.quantize.parameters import Parameters, Recipe, remainder, safe_bits
 
 Plan = Mapping[Layer, Precision]  # a layer that is left out is float
-
-
-@dataclass(frozen=True)
-class Recipe:
-    ranges: Method = "min/max"
-    smoothing: bool = False
-    gptq: bool = False
-    bias_correction: bool = False
-    exceptions: tuple[tuple[Value, Method, bool], ...] = ()  # tensors with ranges and smoothing of their own
-
-    def at(self, value: Value) -> tuple[Method, bool]:
-        own = ((method, smoothing) for each, method, smoothing in reversed(self.exceptions) if each is value)
-        return next(own, (self.ranges, self.smoothing))
-
-    @property
-    def methods(self) -> tuple[str, ...]:
-        kinds = dict.fromkeys([self.ranges, *(method for _, method, _ in self.exceptions)])
-        smoothing = self.smoothing or any(smoothed for _, _, smoothed in self.exceptions)
-        used = {"SmoothQuant": smoothing, "bias correction": self.bias_correction, "GPTQ": self.gptq}
-        return (*(f"{kind} ranges" for kind in kinds), *(name for name in used if used[name]))
-
-
-class Parameters:
-    """Scales and rounded weights. Each is worked out once, however many plans use it."""
-
-    def __init__(self, graph: Graph, statistics: Statistics, target: Target) -> None:
-        self.graph, self.statistics, self.target = graph, statistics, target
-        self.readers: dict[Value, list[Moments]] = {}
-        for layer, moments in statistics.moments.items():
-            self.readers.setdefault(layer.node.inputs[0], []).append(moments)
-        self._factors, self._range = cache(self._find_factors), cache(self._find_range)
-        self._rounded = cache(self._round)
-
-    def factors(self, value: Value, recipe: Recipe) -> Array | None:
-        return self._factors(value) if recipe.at(value)[1] else None
-
-    def _find_factors(self, value: Value) -> Array | None:
-        return ranges.smoothing(self.statistics.spreads[value], self.readers[value])
-
-    def activation(self, value: Value, precision: Precision, recipe: Recipe, bits: int = 16) -> Quant:
-        """The quantization of the value, once it is divided by its factors."""
-        if value.data is not None:
-            low, high = float(value.data.min()), float(value.data.max())
-        elif precision == "int16":
-            low, high = (
-                ranges.WIDE_HEADROOM * end for end in self._range(value, "min/max", recipe.at(value)[1])
-            )
-        else:
-            low, high = self._range(value, *recipe.at(value))
-        if precision == "int16":
-            return ranges.symmetric(max(-low, high), bits)
-        return ranges.affine(low, high)
-
-    def _find_range(self, value: Value, method: Method, smoothed: bool) -> tuple[float, float]:
-        spread = self.statistics.spreads[value]
-        weighed = spread.axis is not None and method == "least error" and not self.target.every_tensor
-        importance = ranges.importance(self.readers[value]) if weighed else None
-        return ranges.choose_range(spread, method, self._factors(value) if smoothed else None, importance)
-
-    def product(
-        self, layer: Layer, precision: Precision, recipe: Recipe, x: Quant | None
-    ) -> tuple[Value, Array]:
-        """The stored weights and the real bias, for an input that is quantized as `x`."""
-        node = layer.node
-        smoothed = x is not None and self.factors(node.inputs[0], recipe) is not None
-        rounding = (recipe.gptq, recipe.gptq and recipe.bias_correction)
-        w, shift = self._rounded(layer, precision == "int4 weights", smoothed, rounding, None)
-        bias = node.inputs[2].array if len(node.inputs) > 2 else np.zeros(len(shift), np.float32)
-        assert w.quant
-        if x and (np.abs(bias) > 0.9 * LARGEST_SUM * x.scale * w.quant.scale.ravel()).any():
-            w, shift = self._rounded(layer, False, smoothed, rounding, float(x.scale))
-        return w, (bias + shift if recipe.bias_correction else bias).astype(np.float32)
-
-    def table(self, layer: Layer) -> Value:
-        return self._rounded(layer, False, False, (False, False), None)[0]
-
-    def _round(
-        self, layer: Layer, int4: bool, smoothed: bool, rounding: tuple[bool, bool], step: float | None
-    ) -> tuple[Value, Array]:
-        """The weights, and what their rounding takes from each output's mean.
-
-        Given the input's `step`, tiny weights get a grid on which their bias fits the sum.
-        """
-        matrix, (gptq, centred) = layer.matrix(), rounding
-        by_channel = self._factors(layer.node.inputs[0]) if smoothed else None
-        factors = None if by_channel is None else layer.by_column(by_channel)
-        matrix = matrix if factors is None else matrix * factors
-        least: Array | float = 0
-        if step:
-            least = np.abs(layer.node.inputs[2].array).reshape(len(matrix), -1, 1) / (
-                0.8 * LARGEST_SUM * step
-            )
-        grid = weights.int4_grid(matrix) if int4 else weights.int8_grid(matrix, least)
-        moments = self.statistics.moments.get(layer)
-        if not moments:
-            return grid.value(layer, weights.nearest(matrix, grid)), np.zeros(0)
-        stored = (
-            weights.compensated(matrix, grid, moments, factors, centred)
-            if gptq
-            else weights.nearest(matrix, grid)
-        )
-        mean = moments.mean[:, None] / (1 if factors is None else factors)
-        shift = (matrix - stored * grid.steps(matrix)) @ mean.swapaxes(1, 2).astype(np.float32)
-        return grid.value(layer, stored), shift.ravel()
-
-
-def safe_bits(layer: Layer, w: Value) -> int:
-    """The widest input whose products with these weights cannot overflow."""
-    sizes = np.abs(w.array)
-    worst = int((sizes.sum(0) if layer.node.op == "matmul" else sizes.reshape(len(sizes), -1).sum(1)).max())
-    return min(16, ((LARGEST_SUM - 1) // max(worst, 1)).bit_length())
 
 
 class Assembly:
@@ -143,7 +26,12 @@ class Assembly:
         self, parameters: Parameters, recipe: Recipe, plan: Plan, feed: Mapping[Value, Value]
     ) -> None:
         self.parameters, self.recipe, self.target = parameters, recipe, parameters.target
-        self.plan = {layer: precision for layer, precision in plan.items() if precision != "float32"}
+        self.twice = {layer for layer in plan if plan[layer] == "int16 weights"}
+        self.plan: dict[Layer, Precision] = {
+            layer: "int16" if layer in self.twice else plan[layer]
+            for layer in plan
+            if plan[layer] != "float32"
+        }
         self.layers = {layer.node: layer for layer in self.plan}
         self.new = dict(feed)
         self._views: dict[tuple[Value, Quant | None], Value] = {}
@@ -190,9 +78,20 @@ class Assembly:
         else:
             quants = [self._result(layer, value, precision) for value in (layer.clip or node).outputs]
         outputs = apply_many(node.op, inputs, node.attrs, quants)
+        if layer in self.twice:
+            outputs = apply_many(
+                "add", [*outputs, self._second_pass(layer, inputs[1], quants[0])], {}, quants
+            )
         if layer.clip and quants[0] and not saturation_clips(quants[0], **layer.clip.attrs):
             return apply_many("clip", outputs, layer.clip.attrs, quants)
         return outputs
+
+    def _second_pass(self, layer: Layer, w: Value, quant: Quant | None) -> Value:
+        """Two products of int8 weights are as exact as one of int16 weights, whose sum would overflow."""
+        node, rest = layer.node, remainder(layer, w)
+        x = self.view(node.inputs[0], self._read(node.inputs[0], "int16", safe_bits(layer, rest)))
+        bias = [constant(np.zeros_like(value.array)) for value in node.inputs[2:]]
+        return apply_many(node.op, [x, rest, *bias], node.attrs, [quant])[0]
 
     def _read(self, value: Value, precision: Precision, bits: int = 16) -> Quant:
         """How a layer of this precision reads the value: as it is stored, if that will do."""
@@ -213,7 +112,9 @@ class Assembly:
     def _operands(self, layer: Layer, precision: Precision) -> list[Value]:
         x, parameters = layer.node.inputs[0], self.parameters
         quant = self._read(x, precision) if precision in ("int8", "int16") else None
-        w, bias = parameters.product(layer, precision, self.recipe, quant)
+        w, bias = parameters.product(
+            layer, precision, Recipe() if layer in self.twice else self.recipe, quant
+        )
         if precision == "int16":
             quant = self._read(x, precision, safe_bits(layer, w))
         factors = parameters.factors(x, self.recipe) if quant else None

@@ -11,8 +11,8 @@ import numpy as np
 from edgewright.ir import Array, Graph, Node, Value, constant
 from edgewright.ir.rewrite import remake, transform
 from edgewright.quantize import ranges
-from edgewright.quantize.assemble import Parameters
 from edgewright.quantize.layers import Layer
+from edgewright.quantize.parameters import Parameters
 
 
 def equalized(parameters: Parameters, layers: Sequence[Layer]) -> Graph | None:

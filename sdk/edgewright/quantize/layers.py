@@ -14,11 +14,13 @@ from edgewright.ir.operator import OPERATORS
 from edgewright.ir.rewrite import subgraphs
 from edgewright.quantize.target import Target
 
-# "int8" and "int16" name what a layer reads. With the two kinds of "weights", it computes in float.
-Precision = Literal["int4 weights", "int8", "int16", "int8 weights", "float32"]
+# "int8" and "int16" name what a layer reads. With int4 or int8 "weights", it computes in float.
+# "int16 weights" reads int16, and makes two products of int8 weights.
+Precision = Literal["int4 weights", "int8", "int16", "int8 weights", "int16 weights", "float32"]
 
 GROUP = 32  # int4 weights that share a scale
 SMALLEST_TABLE = 4096
+LONGEST_SUM = (1 << 30) // (127 * 255)  # of 8-bit products, so that it fits an int32 beside its bias
 PRODUCTS = ("conv", "depthwise", "matmul")
 ELEMENT_COST, DEPTHWISE_COST = 3.0, 2.5  # in float multiply-adds of a dense product
 
@@ -52,10 +54,10 @@ class Layer:
         """Of a product's input and output."""
         return -1 if self.node.op == "matmul" or self.node.attrs["channels_last"] else 1
 
-    def matrix(self) -> Array:
+    def matrix(self, other: Array | None = None) -> Array:
         """The weights as [group, output, input], where a filter's inputs run by channel and then by tap."""
         assert self.weights
-        w = self.weights.array
+        w = self.weights.array if other is None else other
         if self.node.op != "conv":
             return (w.T if self.node.op == "matmul" else w)[None]
         w = np.moveaxis(w, -1, 1) if self.node.attrs["channels_last"] else w
@@ -132,9 +134,13 @@ def find_layers(graph: Graph, target: Target) -> list[Layer]:
 def _takes_integers(node: Node, kind: str, target: Target) -> bool:
     if just_copies(node) or subgraphs(node) or not any(map(is_real, node.inputs)):
         return False
-    if not all(map(is_real, node.outputs)) or node.op == "cast":
+    if not all(map(is_real, node.outputs)) or node.op == "cast" or _too_long(node):
         return False
     return target.takes(kind)
+
+
+def _too_long(node: Node) -> bool:
+    return macs(node) > LONGEST_SUM * node.outputs[0].size
 
 
 def _tail(graph: Graph) -> set[Node]:
@@ -149,11 +155,13 @@ def _tail(graph: Graph) -> set[Node]:
 
 def ladder(layer: Layer, target: Target) -> list[Precision]:
     """The precisions that the layer may have, narrowest first."""
-    if layer.kind == "table":
+    if layer.kind == "table" or _too_long(layer.node):
         return ["int8 weights", "float32"]
     steps: list[Precision] = [] if target.precision == "int16" else ["int8"]
     if target.all_integer:
-        return [*steps, "int16"] if not steps or not target.rules else steps
+        if target.rules:
+            return steps or ["int16"]
+        return [*steps, "int16", "int16 weights"] if layer.is_product else [*steps, "int16"]
     if target.every_tensor:
         return [steps[0] if steps else "int16", "float32"]
     if target.precision == "int4" and layer.kind == "matmul" and layer.node.inputs[0].shape[-1] % GROUP == 0:
@@ -163,6 +171,8 @@ def ladder(layer: Layer, target: Target) -> list[Precision]:
 
 def node_time(node: Node, precision: Precision, target: Target) -> float:
     """An estimate, in float multiply-adds."""
+    if precision == "int16 weights":
+        return 2 * node_time(node, "int16", target)
     kind, elements = kind_of(node), sum(value.size for value in node.outputs)
     if node.op == "attention":
         return 2.0 * node.inputs[0].size * node.inputs[1].shape[-2]
@@ -177,5 +187,5 @@ def node_time(node: Node, precision: Precision, target: Target) -> float:
 
 
 def weight_bytes(layer: Layer, precision: Precision) -> float:
-    each = {"int4 weights": 0.5 + 4 / GROUP, "float32": 4}.get(precision, 1)
+    each = {"int4 weights": 0.5 + 4 / GROUP, "int16 weights": 2, "float32": 4}.get(precision, 1)
     return each * layer.weights.size if layer.weights else 0

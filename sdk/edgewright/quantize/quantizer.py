@@ -24,8 +24,6 @@ from edgewright.quantize.target import Target
 
 MOST_CALIBRATION, MOST_HELD_OUT = 256, 64
 MOST_LABELLED = 2000  # held out; accuracy moves in steps of one sample, so it needs many
-ENOUGH_SAMPLES = 32
-WORTH_QUANTIZING = 1.1  # times as fast
 
 
 class Data(Protocol):
@@ -142,15 +140,6 @@ def _report(search: Search, plan: Plan, result: Graph, methods: tuple[str, ...],
         )
         for layer, precision in plan.items()
     ]
-    speedup = search.time({}) / search.time(plan)
-    notes = []
-    if speedup < WORTH_QUANTIZING:
-        notes.append(
-            f"This model is smaller than in float32, but not faster: an estimated {speedup:.2f}x the speed "
-            f"with {search.target.isa} kernels."
-        )
-    if calibrated + len(judge.samples) < ENOUGH_SAMPLES:
-        notes.append(f"Only {len(judge.samples)} samples checked the budget. Give about 64 in all.")
     ratios = {part.name: decibels(noise) for part, noise in zip(judge.parts, outcome.noise, strict=True)}
     floor = judge.budget.snr_db
     return Report(
@@ -166,8 +155,7 @@ def _report(search: Search, plan: Plan, result: Graph, methods: tuple[str, ...],
         layers=tuple(layers),
         weights_bytes=_stored_bytes(result),
         float_weights_bytes=_stored_bytes(search.graph),
-        estimated_speedup=speedup,
-        notes=tuple(notes),
+        speedup=search.time({}) / search.time(plan),
         criteria=Criteria(
             tuple(judge.parts), min(DEFAULT_SNR_DB, *ratios.values()) if floor is None else floor
         ),

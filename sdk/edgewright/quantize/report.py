@@ -5,6 +5,9 @@ from typing import Any
 
 from edgewright.quantize.criteria import Criteria
 
+ENOUGH_SAMPLES = 32
+WORTH_QUANTIZING = 1.05  # times as fast
+
 
 @dataclass(frozen=True)
 class LayerReport:
@@ -30,9 +33,25 @@ class Report:
     layers: tuple[LayerReport, ...]
     weights_bytes: int
     float_weights_bytes: int
-    estimated_speedup: float  # over float32, from operation counts
-    notes: tuple[str, ...]
     criteria: Criteria  # what verification holds the model to
+    speedup: float  # over float32
+    timed: bool = False  # on this host; else `speedup` is an estimate from operation counts
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        notes = []
+        if self.speedup < WORTH_QUANTIZING:
+            notes.append(f"This model is smaller than in float32, but not faster: {self.speed}.")
+        if self.calibration_samples + self.held_out_samples < ENOUGH_SAMPLES:
+            notes.append(f"Only {self.held_out_samples} samples checked the budget. Give about 64 in all.")
+        return tuple(notes)
+
+    @property
+    def speed(self) -> str:
+        how = "timed on this host" if self.timed else "estimated from operation counts"
+        return f"{self.speedup:.2f}x the speed of float32, {how}"
 
     def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if key != "criteria"}
+        return {key: value for key, value in asdict(self).items() if key != "criteria"} | {
+            "notes": self.notes
+        }

@@ -13,9 +13,10 @@ import numpy as np
 from edgewright.ir import Array, Graph, Value
 from edgewright.ir.linear import macs
 from edgewright.progress import Progress
-from edgewright.quantize.assemble import Parameters, Plan, Recipe, assemble
+from edgewright.quantize.assemble import Plan, assemble
 from edgewright.quantize.budget import Judge, Outcome, upper_bound
 from edgewright.quantize.layers import Layer, Precision, find_layers, ladder, node_time, weight_bytes
+from edgewright.quantize.parameters import Parameters, Recipe
 from edgewright.quantize.ranges import Method
 from edgewright.quantize.simulate import Executor, Stretches, simulated
 from edgewright.quantize.statistics import calibrate, watched
@@ -224,6 +225,9 @@ class Search:
             self.probe(list(self.narrowest.items()))
         if self.measure(self.narrowest).ok:
             return self._spend_spare(self.narrowest)
+        widest = {layer: steps[-1] for layer, steps in self.ladders.items()}
+        if self.target.all_integer and not self.measure(widest).ok:
+            return widest
         self.probe([(layer, each) for layer, steps in self.ladders.items() for each in steps])
         order = self._widenings()
 

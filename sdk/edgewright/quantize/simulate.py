@@ -12,8 +12,9 @@ from edgewright.ir.elementwise import clip, mul, rint
 from edgewright.ir.integer import integer_bias, sum_scale, sums_integers
 from edgewright.ir.operator import apply_many, only_moves
 from edgewright.ir.rewrite import transform
-from edgewright.quantize.assemble import Assembly, Parameters, Plan, Recipe
+from edgewright.quantize.assemble import Assembly, Plan
 from edgewright.quantize.layers import Layer
+from edgewright.quantize.parameters import Parameters, Recipe
 
 Run = Callable[[Mapping[str, Array]], dict[str, Array]]
 Executor = Callable[[Graph], Run]  # makes a float graph runnable
