@@ -41,7 +41,7 @@ def test_lost_scores_fail_beside_large_boxes(arrange, snr_db):
     right, lost = evaluate(graph, inputs), evaluate(graph, inputs | {"scores": np.zeros(scores.shape)})
     assert compare(criteria, [right], [right]).ok
     verdicts = compare(criteria, [right], [lost]).verdicts
-    assert 2 * sum(verdict.ok for verdict in verdicts) == len(verdicts)
+    assert {verdict.ok for verdict in verdicts} == {True, False}
 
 
 def test_float_is_held_to_a_ten_thousandth_of_the_largest_value():

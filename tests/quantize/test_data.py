@@ -76,7 +76,10 @@ def test_rows_fill_a_larger_batch_and_an_endless_iterable_ends():
         ({"x": ARRAY[:0]}, "holds no samples"),
         ({"y": ARRAY}, "no array for the input 'x'; it holds 'y'"),
         ({"x": ARRAY.transpose(0, 1, 3, 4, 2)}, r"\[5, 1, 4, 6, 3\], but the model takes \[1, 3, 4, 6\]"),
-        ({"x": np.where(np.arange(5)[:, None, None, None, None] == 3, np.nan, ARRAY)}, "sample 3: 'x' holds a NaN"),
+        (
+            {"x": np.where(np.arange(5)[:, None, None, None, None] == 3, np.nan, ARRAY)},
+            "sample 3: 'x' holds a NaN",
+        ),
         ({"x": ARRAY.astype(np.uint8)}, "is uint8"),
         ({"x": np.array(["a"])}, "not numbers"),
         ({"x": np.array([{}], object)}, "numbers"),
@@ -139,7 +142,8 @@ def test_colour_modes(tmp_path, image, colour):
 
 
 @pytest.mark.parametrize(
-    ("resize", "corner", "side"), [("stretch", 0, 0), ("crop", 200, 200), ("letterbox", 114, 0), (10, 200, 200)]
+    ("resize", "corner", "side"),
+    [("stretch", 0, 0), ("crop", 200, 200), ("letterbox", 114, 0), (10, 200, 200)],
 )
 def test_resizing(tmp_path, resize, corner, side):
     wide = np.zeros((40, 160), np.uint8)
@@ -172,7 +176,8 @@ def test_unstated_settings_are_never_guessed(tmp_path, images):
 
 
 @pytest.mark.parametrize(
-    "table", [{"std": 0}, {"mean": "1,2"}, {"scale": "much"}, {"resize": "fit"}, {"channel_order": "gbr"}, {"men": 1}]
+    "table",
+    [{"std": 0}, {"mean": "1,2"}, {"scale": "much"}, {"resize": "fit"}, {"channel_order": "gbr"}, {"men": 1}],
 )
 def test_bad_settings(table):
     with pytest.raises(InputError, match=next(iter(table)).replace("_", " ")):
@@ -185,4 +190,7 @@ def test_folder_names_give_labels(tmp_path):
         (tmp_path / name).mkdir()
         Image.fromarray(PIXELS).save(tmp_path / name / "a.png")
     assert load_samples(tmp_path, INPUTS, PLAIN).labels is None
-    assert load_samples(tmp_path, INPUTS, PLAIN, read_classes(tmp_path / "classes.txt")).labels.tolist() == [[1], [0]]
+    assert load_samples(tmp_path, INPUTS, PLAIN, read_classes(tmp_path / "classes.txt")).labels.tolist() == [
+        [1],
+        [0],
+    ]

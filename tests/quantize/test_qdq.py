@@ -30,7 +30,13 @@ def parsed(text, opset=21):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"precision": "int16"}, {"all_integer": True}, {"all_integer": True, "budget": 50}, {"runtime": "onnxruntime"}],
+    [
+        {},
+        {"precision": "int16"},
+        {"all_integer": True},
+        {"all_integer": True, "budget": 50},
+        {"runtime": "onnxruntime"},
+    ],
     ids=str,
 )
 def test_a_saved_model_runs_in_onnxruntime_and_reads_back(tmp_path, options):
@@ -68,7 +74,12 @@ class Reader:
 
 @pytest.mark.parametrize(
     ("form", "activations", "per_channel"),
-    [("QDQ", "QInt8", True), ("QDQ", "QUInt8", False), ("QOperator", "QUInt8", True), ("QOperator", "QUInt8", False)],
+    [
+        ("QDQ", "QInt8", True),
+        ("QDQ", "QUInt8", False),
+        ("QOperator", "QUInt8", True),
+        ("QOperator", "QUInt8", False),
+    ],
 )
 def test_onnxruntimes_static_quantization(tmp_path, form, activations, per_channel):
     onnxruntime()
@@ -118,10 +129,13 @@ def test_matmul_n_bits(zeros):
     arrays = {"b": net.rng.integers(256, size=(5, 3, 16), dtype=np.uint8), "s": np.abs(net.normal(15))}
     arrays |= {"z": net.rng.integers(256, size=10, dtype=np.uint8)} if zeros else {}
     proto = onnx.parser.parse_model(
-        '<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]> g (float[3, 80] x) => (float[3, 5] y) '
-        f"{{ y = com.microsoft.MatMulNBits<K = 80, N = 5, bits = 4, block_size = 32>(x, {', '.join(arrays)}) }}"
+        '<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]> '
+        "g (float[3, 80] x) => (float[3, 5] y) { y = "
+        f"com.microsoft.MatMulNBits<K = 80, N = 5, bits = 4, block_size = 32>(x, {', '.join(arrays)}) }}"
     )
-    proto.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in arrays.items())
+    proto.graph.initializer.extend(
+        onnx.numpy_helper.from_array(array, name) for name, array in arrays.items()
+    )
     fresh = net.samples(2)
     assert snr(in_onnxruntime(proto, fresh), outputs(ew.load(proto), fresh)) > 100
 
@@ -136,7 +150,8 @@ def test_scalar_constant_scales():
 
 
 def test_integers_that_are_read_with_another_scale_than_they_were_written():
-    proto = parsed("""g (float[2] x) => (float[2] y) <float a = {0.5}, float b = {3}, int8 z = {1}, int8 o = {0}> {
+    proto = parsed("""g (float[2] x) => (float[2] y)
+        <float a = {0.5}, float b = {3}, int8 z = {1}, int8 o = {0}> {
         q = QuantizeLinear(x, a, z)
         y = DequantizeLinear(q, b, o) }""")
     assert outputs(ew.load(proto), [np.float32([1, -2])]).tolist() == [[9, -9]]

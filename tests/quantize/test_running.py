@@ -90,7 +90,9 @@ def test_edge_quantize(project, ending):
 def test_edge_quantize_shows_each_layer(project):
     done = edge("quantize", "net.onnx", "--data", "photos", *IMAGES, "-o", "q.onnx", "--board", "rpi5")
     assert done.exit_code == 0, done.output
-    assert all(words in done.stdout for words in ("layer1", "int8", "20 dB on every output: met", "estimated"))
+    assert all(
+        words in done.stdout for words in ("layer1", "int8", "20 dB on every output: met", "estimated")
+    )
 
 
 @pytest.mark.parametrize(

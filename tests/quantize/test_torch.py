@@ -1,4 +1,4 @@
-"""Modules that torch quantized, or trained to be quantized, run on the integer kernels with torch's scales."""
+"""Modules that torch quantized, or trained to be quantized, run on integer kernels with torch's scales."""
 
 import numpy as np
 import pytest

@@ -5,21 +5,21 @@ from __future__ import annotations
 import math
 import time
 import timeit
-from functools import partial
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from edgewright.api.building import build
-from edgewright.measure.source import Source
 from edgewright.api.model import Model
 from edgewright.errors import InputError, UnsupportedError
 from edgewright.files import StrPath
 from edgewright.formats.images import Images
 from edgewright.formats.samples import Sample, Samples, load_samples
 from edgewright.ir import Array, Graph, evaluate
+from edgewright.measure.source import Source
 from edgewright.ort import open_session
 from edgewright.progress import Progress, silent
 from edgewright.quantize.budget import Budget, Metric
@@ -83,7 +83,7 @@ def quantize(
 
 
 def _speedup(graphs: Sequence[Graph], board: Board, sample: Sample) -> float | None:
-    """The first's best time over the second's, on one thread. None if the native runtime lacks an operator."""
+    """The first's best time over the second's, on one thread. None if one has no native kernels."""
     try:
         packages = [build(Model("model", g, Source(g)), board, threads=1, verify=False) for g in graphs]
     except UnsupportedError:
@@ -94,7 +94,9 @@ def _speedup(graphs: Sequence[Graph], board: Board, sample: Sample) -> float | N
         deadline = time.perf_counter() + TIMING_SECONDS
         while math.inf in best or time.perf_counter() < deadline:
             for index, session in enumerate((first, second)):
-                best[index] = min(best[index], *timeit.repeat(partial(session.run, inputs), number=1, repeat=3))
+                best[index] = min(
+                    best[index], *timeit.repeat(partial(session.run, inputs), number=1, repeat=3)
+                )
     return best[0] / best[1]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from fractions import Fraction
@@ -161,8 +162,13 @@ class ImageInput:
 
 def find_images(folder: Path) -> list[Path]:
     """The images in a folder and below it, in order. Hidden files, such as macOS's ._ twins, are strays."""
-    found = (path for path in folder.rglob("*") if path.suffix.lower() in ENDINGS and not path.is_dir())
-    return sorted(p for p in found if not any(part.startswith(".") for part in p.relative_to(folder).parts))
+    found, seen = [], set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        real = Path(parent).resolve()  # links may lead to one folder twice, or in a circle
+        folders[:] = [] if real in seen else sorted(name for name in folders if not name.startswith("."))
+        found += [] if real in seen else [Path(parent, name) for name in files if not name.startswith(".")]
+        seen.add(real)
+    return sorted(path for path in found if path.suffix.lower() in ENDINGS)
 
 
 def read_pixels(path: Path, hwc: Shape, resize: str | int) -> Array:

@@ -89,21 +89,29 @@ def _from_path(path: Path, inputs: Mapping[str, Value], images: Images, classes:
     if ending not in (".npz", ".npy"):
         raise InputError(f"{path} is not data: give a .npz or .npy file, an image or a folder of images")
     try:
-        arrays = np.lib.format.open_memmap(path, "r") if ending == ".npy" else _mapped(path)
+        arrays = (
+            np.lib.format.open_memmap(path, "r")
+            if ending == ".npy"
+            else _mapped(path, [*inputs, LABELS, "arr_0"])
+        )
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"cannot read {path} as NumPy arrays of numbers: {error}") from None
     return _from_columns(_named(arrays, inputs, str(path)), inputs, str(path))
 
 
-def _mapped(path: Path) -> dict[str, Array]:
+def _mapped(path: Path, wanted: Sequence[str]) -> dict[str, Array]:
     """A .npz file's arrays, unpacked to disk instead of memory. A mapping outlives its file's name."""
     arrays: dict[str, Array] = {}
     with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
         for number, member in enumerate(archive.namelist()):
+            name = member.removesuffix(".npy")
+            if name not in wanted:
+                arrays[name] = np.empty(0)  # only its name may be shown
+                continue
             unpacked = Path(folder, str(number))
             with archive.open(member) as source, unpacked.open("wb") as copy:
                 shutil.copyfileobj(source, copy)
-            arrays[member.removesuffix(".npy")] = np.lib.format.open_memmap(unpacked, "r")
+            arrays[name] = np.lib.format.open_memmap(unpacked, "r")
     return arrays
 
 
@@ -143,7 +151,10 @@ def _named(item: Any, inputs: Mapping[str, Value], origin: str) -> dict[str, Arr
         raise InputError(f"{origin} has no array for the input {missing[0]!r}; it holds {held}")
     arrays = {name: _array(item[name], origin) for name in inputs}
     labels = item.get(LABELS)
-    if LABELS not in inputs and (hasattr(labels, "shape") or isinstance(labels, int)):
+    numeric = hasattr(labels, "detach") or (
+        (np.isscalar(labels) or hasattr(labels, "dtype")) and np.asarray(labels).dtype.kind in "iu"
+    )
+    if LABELS not in inputs and numeric:
         arrays[LABELS] = _array(labels, origin)
     return arrays
 

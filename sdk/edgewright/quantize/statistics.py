@@ -14,6 +14,7 @@ from edgewright.ir import Array, Value
 from edgewright.quantize.layers import Layer, is_real
 
 BINS_BY_CHANNEL, BINS = 64, 2048
+MOST_CHANNELS = 16384  # a tensor with more is seen as a whole
 MOST_ROWS = 256  # of a product's input, from one sample
 WIDEST_BLOCK = 640  # inputs are correlated only within blocks, which bounds memory and time
 
@@ -85,8 +86,8 @@ class Moments:
     """The mean of the rows that a product multiplies, and their second moments in diagonal blocks."""
 
     def __init__(self, layer: Layer) -> None:
-        groups, _, columns = layer.matrix().shape
-        blocks = math.ceil(columns / WIDEST_BLOCK)
+        groups, outputs, columns = layer.matrix().shape
+        blocks = math.ceil(columns / min(WIDEST_BLOCK, max(64, 16 * outputs)))
         width = columns if blocks == 1 else 32 * math.ceil(columns / blocks / 32)
         self.layer, self.rows = layer, 0
         self.sums = np.zeros((groups, columns))
@@ -160,7 +161,8 @@ def watched(layers: Sequence[Layer], everything: bool) -> dict[Value, int | None
     for layer in layers:
         if layer.is_product:
             x = layer.node.inputs[0]
-            axes[x] = layer.channel_axis if axes.get(x, layer.channel_axis) == layer.channel_axis else None
+            axis = layer.channel_axis
+            axes[x] = axis if axes.get(x, axis) == axis and x.shape[axis] <= MOST_CHANNELS else None
     for layer in layers if everything else ():
         for value in (*layer.node.inputs, *(layer.clip or layer.node).outputs):
             if value.data is None and is_real(value):
