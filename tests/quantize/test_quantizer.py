@@ -71,7 +71,7 @@ def test_a_tighter_budget_widens_more(trained, all_integer):
     loose, tight = (quantize(model, data, budget=budget, all_integer=all_integer) for budget in (20, "48dB"))
     assert snr(outputs(model, fresh), outputs(loose, fresh)) < 45
     assert snr(outputs(model, fresh), outputs(tight, fresh)) > 47
-    assert tight.quantization.all_integer == loose.quantization.all_integer == all_integer
+    assert tight.quantization.all_integer == loose.quantization.same_bits == all_integer
 
 
 @pytest.mark.parametrize(("board", "wide"), [("x86-64-vnni", "int16"), ("rpi5", "int8 weights")])

@@ -1,14 +1,10 @@
 """Quantized models, compiled and run, from Python and from the command line."""
 
-import json
-
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from PIL import Image
 
 import edgewright as ew
-from edgewright.cli import main
 from edgewright.ir import Graph, Quant, constant, evaluate, placeholder
 from edgewright.ir.elementwise import mul
 from edgewright.ir.linear import Window, average_pool, matmul
@@ -17,12 +13,9 @@ from edgewright.ir.operator import apply
 from edgewright.ir.reductions import mean, softmax
 from kernels.harness import every_isa, run
 from quantize.nets import Net, classifier, outputs, quantize, snr
+from small_models import DIGITS, DIGITS_DATA
 
 IMAGES = ["--scale", "1/255", "--mean", "0.5", "--std", "0.25"]
-
-
-def edge(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)))
 
 
 @pytest.fixture
@@ -45,7 +38,7 @@ def all_integer():
     x = average_pool(mul(x, apply("sigmoid", net.conv(mean(x, [2, 3]), 16))), Window.of([2, 2], [2, 2]))
     model = net.model(y=softmax(net.dense(reshape(x, (16, 64)), 20), 1), features=x)
     results = [quantize(model, net.samples(32), all_integer=True, budget=budget) for budget in (15, 45)]
-    assert all(result.quantization.all_integer for result in results)
+    assert all(result.quantization.same_bits for result in results)
     values = {f"{name}{i}": v for i, result in enumerate(results) for name, v in result.graph.outputs.items()}
     return Graph(model.graph.inputs, values), {"x": net.normal(1, 3, 16, 16)}
 
@@ -76,23 +69,19 @@ def test_camera_pixels_go_straight_into_the_quantized_model(project):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", ["onnx", "circle", "tflite"])
-def test_edge_quantize(project, ending):
+def test_edge_quantize(project, edge_here, ending):
     model, _, floats = project
-    done = edge("quantize", "net.onnx", "--data", "photos", *IMAGES, "-o", f"q.{ending}", "--json")
-    assert done.exit_code == 0, done.output
-    report = json.loads(done.stdout)
+    done = edge_here("quantize", "net.onnx", "--data", "photos", *IMAGES, "-o", f"q.{ending}", "--json")
+    report = done.json
     assert report["all_integer"] == (ending != "onnx")
     measured = snr(outputs(model, floats), outputs(ew.load(f"q.{ending}"), floats))
     assert measured == pytest.approx(report["snr_db"]["y"], abs=3)
     assert measured > 20
 
 
-def test_edge_quantize_shows_each_layer(project):
-    done = edge("quantize", "net.onnx", "--data", "photos", *IMAGES, "-o", "q.onnx", "--board", "rpi5")
-    assert done.exit_code == 0, done.output
-    assert all(
-        words in done.stdout for words in ("layer1", "int8", "20 dB on every output: met", "estimated")
-    )
+def test_edge_quantize_shows_each_layer(project, edge_here):
+    done = edge_here("quantize", "net.onnx", "--data", "photos", *IMAGES, "-o", "q.onnx", "--board", "rpi5")
+    assert all(words in done.out for words in ("layer1", "int8", "20 dB on every output: met", "estimated"))
 
 
 @pytest.mark.parametrize(
@@ -104,8 +93,14 @@ def test_edge_quantize_shows_each_layer(project):
         (["--data", "photos", *IMAGES, "--budget", "120dB"], 1, "cannot meet the budget"),
     ],
 )
-def test_edge_quantize_refuses_and_writes_nothing(project, tmp_path, arguments, status, words):
-    done = edge("quantize", "net.onnx", "-o", "q.onnx", *arguments)
-    assert done.exit_code == status
-    assert words in done.stderr
+def test_edge_quantize_refuses_and_writes_nothing(project, edge_here, tmp_path, arguments, status, words):
+    done = edge_here("quantize", "net.onnx", "-o", "q.onnx", *arguments, status=status)
+    assert words in done.err
     assert not (tmp_path / "q.onnx").exists()
+
+
+@pytest.mark.slow
+def test_a_trained_model_deploys_in_int8_to_an_emulated_pi(edge_here):
+    options = ["--precision", "int8", "--data", DIGITS_DATA, "--board", "rpi5", "--json"]
+    (device,) = edge_here("deploy", DIGITS, *options).json["devices"]
+    assert (device["ok"], device["emulated"]) == (True, True)

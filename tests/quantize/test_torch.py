@@ -5,16 +5,21 @@ import pytest
 
 import edgewright as ew
 from edgewright.ir.integer import sums_integers
-from quantize.nets import snr
 
 torch = pytest.importorskip("torch")
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
-def network():
+def network(bias=True):
     torch.manual_seed(0)
     nn = torch.nn
-    layers = [nn.Conv2d(3, 8, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 8, 3), nn.ReLU()]
+    layers = [
+        nn.Conv2d(3, 8, 3, bias=bias),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Conv2d(8, 8, 3, bias=bias),
+        nn.ReLU(),
+    ]
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(72, 10)).eval(), torch.randn(16, 1, 3, 12, 12)
 
 
@@ -23,7 +28,10 @@ def check(module, samples):
     assert sum(map(sums_integers, model.graph.nodes)) == 3
     with ew.build(model, threads=1).open() as session, torch.no_grad():
         actual = [next(iter(session.run({model.inputs[0].name: x.numpy()}).values())) for x in samples]
-        assert snr(np.stack([module(x).numpy() for x in samples]), np.stack(actual)) > 45
+        errors = np.abs(np.stack([module(x).numpy() for x in samples]) - np.stack(actual))
+    # torch adds a float bias where an integer sum holds a rounded one, which can flip a rounding.
+    step = [value.quant for node in model.graph.nodes for value in node.outputs if value.quant][-1].scale
+    assert errors.max() <= 1.01 * step
 
 
 def test_pt2e():
@@ -42,7 +50,7 @@ def test_pt2e():
 def test_fake_quantize(version):
     from torch.ao import quantization as theirs
 
-    module, samples = network()
+    module, samples = network(bias=False)  # so that the layers before the last agree exactly
     module = theirs.QuantWrapper(module).train()
     module.qconfig = theirs.get_default_qat_qconfig("x86", version)
     theirs.prepare_qat(module, inplace=True)

@@ -26,6 +26,7 @@ from edgewright.quantize.budget import Budget, Metric
 from edgewright.quantize.quantizer import quantize_graph
 from edgewright.quantize.simulate import Run
 from edgewright.quantize.target import Target
+from edgewright.simd import INSTRUCTION_SETS
 from edgewright.targets.boards import Board, find_board
 
 if TYPE_CHECKING:
@@ -66,6 +67,8 @@ def quantize(
         raise InputError(f"quantize takes a model from ew.load, not a {type(model).__name__}")
     board = find_board(board)
     target, limit = Target(precision, runtime, all_integer, board.cpu.isa), Budget.of(budget, metric)
+    if precision == "fp16" and "float16" not in INSTRUCTION_SETS[board.cpu.isa].multipliers:
+        raise UnsupportedError(f"{board.name} has no fp16 arithmetic: use --precision fp32 or int8")
     if data is None:
         raise InputError(
             f"{precision} needs real samples to calibrate on, about 64 of them: give --data with a folder of "

@@ -20,7 +20,7 @@ from edgewright.build.cache import cached, digest, sdk_digest
 from edgewright.build.runtimes import Job, find_runtime
 from edgewright.build.toolchain import find_toolchain
 from edgewright.build.tuning import tuning_path
-from edgewright.errors import InputError, UnsupportedError
+from edgewright.errors import InputError
 from edgewright.files import StrPath, suggest
 from edgewright.formats.images import Images
 from edgewright.formats.samples import read_classes
@@ -102,8 +102,6 @@ class Recipe:
     def _in_precision(self, model: Model, board: Board) -> Model:
         if model.precision != "fp32":
             raise InputError(f"{self.path} is already {model.precision}. Leave out --precision.")
-        if self.precision == "fp16":
-            raise UnsupportedError("No runtime here computes in fp16. Use --precision fp32 or int8.")
 
         def quantized() -> tuple[Any, ...]:
             from edgewright.api.quantize import quantize

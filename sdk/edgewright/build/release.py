@@ -17,6 +17,7 @@ from edgewright.ir.integer import sums_integers
 from edgewright.ir.linear import macs
 from edgewright.ir.operator import OPERATORS
 from edgewright.package import Manifest, Tensor, seal
+from edgewright.quantize.half import is_half_product
 from edgewright.targets.boards import Board
 
 FLOAT_TOLERANCE = 1e-4
@@ -107,7 +108,9 @@ def describe(values: Mapping[str, Value]) -> tuple[Tensor, ...]:
 def precision_of(graph: Graph) -> str:
     """The narrowest kind of number that the model's layers take."""
     bits = [value.quant.bits for node in graph.nodes for value in node.inputs if value.quant]
-    return f"int{min(bits)}" if bits else "fp32"
+    if bits:
+        return f"int{min(bits)}"
+    return "fp16" if any(map(is_half_product, graph.nodes)) else "fp32"
 
 
 def uses_half(graph: Graph) -> bool:

@@ -48,7 +48,7 @@ _OPTIONS = {
         multiple=True,
     ),
     "precision": _text(
-        "--precision", "fp32|int16|int8|int4", "Default: the model's own. Integers need --data."
+        "--precision", "fp32|fp16|int16|int8|int4", "Default: the model's own. Below fp32, needs --data."
     ),
     "data": _text("--data", "PATH", "Samples: a folder of images, or a .npz keyed by input name.", type=PATH),
     "labels": _text("--labels", "FILE", "Class names, one a line.", type=PATH),

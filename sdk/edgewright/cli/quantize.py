@@ -53,6 +53,10 @@ def quantize(settings: Settings, output: Path) -> None:
     else:
         print_report(model.quantization, layers=True)
         say(f"Wrote {output}")
+        if runtime == "native" and not settings.all_integer:
+            note(
+                "It is made for the native runtime. For speed in onnxruntime, give --runtime onnxruntime."
+            )
 
 
 def print_report(report: Report, layers: bool = False) -> None:
@@ -79,11 +83,12 @@ def print_report(report: Report, layers: bool = False) -> None:
         )
     counts = Counter(each.precision for each in report.layers)
     worst = sorted(report.snr_db.items(), key=lambda entry: entry[1])
-    kind = "all-integer" if report.all_integer else "mixed: some layers compute in float"
+    kind = "all-integer" if report.all_integer else "mixed: some layers compute in float32"
+    kind += "; native code gives the same bits on every board" if report.same_bits else ""
     rows = [
         ("Model", f"{report.precision}, {kind}"),
         ("Layers", ", ".join(f"{count} {precision}" for precision, count in counts.most_common())),
-        ("Methods", ", ".join(report.methods)),
+        ("Methods", ", ".join(report.methods) or "rounding"),
         ("Samples", f"{report.calibration_samples} to calibrate, {report.held_out_samples} held out"),
         ("Budget", f"{report.budget}: met"),
         *(

@@ -1,5 +1,6 @@
 """Between quantized nodes and ONNX's QDQ form, whose only quantized nodes are `convert`s."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -54,6 +55,8 @@ def fuse_qdq(graph: Graph) -> Graph:
             moved = apply_many(node.op, stored, node.attrs)[0]
             if node.op == "gather" or (node.op != "pad" and moved.data is not None):
                 return [convert(moved, None)]
+        if stored[0].quant and stored[0].data is None and not quant and _stays_on_grid(node, stored[0].quant):
+            quant = stored[0].quant
         whole = all(value.quant or value.data is not None or value.dtype.kind != "f" for value in stored)
         if not quant or not whole or node.op == "cast" or all(value.data is not None for value in stored):
             return remake(node, list(map(_folded, inputs)))
@@ -62,6 +65,15 @@ def fuse_qdq(graph: Graph) -> Graph:
         return [convert(apply_many(node.op, stored, node.attrs, [quant])[0], None)]
 
     return transform(graph, visit)
+
+
+def _stays_on_grid(node: Node, quant: Quant) -> bool:
+    """Whether the node only picks among its input's values and zero, and so needs no rounding after it."""
+    if quant.scale.ndim:
+        return False
+    if node.op == "clip":
+        return all(end in (0, -math.inf, math.inf) for end in node.attrs.values())
+    return node.op in ("reshape", "transpose", "slice") or (node.op == "pool" and node.attrs["kind"] == "max")
 
 
 def _stored(value: Value) -> Value:
@@ -98,19 +110,28 @@ def _sum_fits(node: Node) -> bool:
 
 
 def split_qdq(graph: Graph) -> Graph:
-    """The inverse of `fuse_qdq`. Each `convert` that is left has a float on one side."""
+    """The inverse of `fuse_qdq`. Each `convert` that is left has a float on one side.
+
+    Inner int8 tensors become the same numbers in uint8, which is what onnxruntime's x86 kernels take.
+    """
+
+    def stored_as(value: Value) -> Quant | None:
+        quant = value.quant
+        if not quant or (quant.dtype, quant.bits) != (np.int8, 8) or None in graph.users[value]:
+            return quant
+        return Quant.of(quant.scale, quant.zero + 128, np.uint8)
 
     def visit(node: Node, inputs: list[Value]) -> list[Value] | None:
         if not node.quantized:
             return None
         if node.op == "gather" and (rows := _gathered_rows(node, inputs)):
-            return [convert(rows, node.output.quant)]
+            return [convert(rows, stored_as(node.output))]
         if sums_integers(node) and len(inputs) > 2 and np.abs(steps := integer_bias(node)).max() <= INT32_MAX:
             scales = sum_scale(node) if inputs[1].quant and inputs[1].quant.scale.ndim else sum_scale(node)[0]
             inputs = [*inputs[:2], constant(steps, quant=Quant.of(scales, 0, np.int32))]
         reals = [convert(value, None) for value in inputs]
         results = reals if node.op == "convert" else apply_many(node.op, reals, node.attrs)
-        return [convert(result, old.quant) for result, old in zip(results, node.outputs, strict=True)]
+        return [convert(result, stored_as(old)) for result, old in zip(results, node.outputs, strict=True)]
 
     return transform(graph, visit) if any(node.quantized for node in graph.nodes) else graph
 

@@ -13,6 +13,7 @@ from edgewright.ir.integer import store
 from edgewright.ir.operator import apply_many, standing_for
 from edgewright.ir.rewrite import remake
 from edgewright.passes.qdq import saturation_clips
+from edgewright.quantize.half import in_half
 from edgewright.quantize.layers import Layer, Precision, is_real, just_copies, kind_of
 from edgewright.quantize.parameters import Parameters, Recipe, remainder, safe_bits
 
@@ -67,6 +68,8 @@ class Assembly:
 
     def _layer(self, layer: Layer, precision: Precision) -> list[Value]:
         node = layer.node
+        if precision == "float16":
+            return [in_half(node, self.view(node.inputs[0], None))]
         if layer.kind == "table":
             inputs = [self.parameters.table(layer), self.view(node.inputs[1], None)]
             return apply_many(node.op, inputs, node.attrs)

@@ -16,7 +16,7 @@ from edgewright.quantize.target import Target
 
 # "int8" and "int16" name what a layer reads. With int4 or int8 "weights", it computes in float.
 # "int16 weights" reads int16, and makes two products of int8 weights.
-Precision = Literal["int4 weights", "int8", "int16", "int8 weights", "int16 weights", "float32"]
+Precision = Literal["int4 weights", "int8", "int16", "int8 weights", "int16 weights", "float16", "float32"]
 
 GROUP = 32  # int4 weights that share a scale
 SMALLEST_TABLE = 4096
@@ -120,7 +120,10 @@ def find_layers(graph: Graph, target: Target) -> list[Layer]:
         constants = [value.array for value in node.inputs if value.data is not None and is_real(value)]
         if node in taken or not is_real(node.outputs[0]) or not all(np.isfinite(c).all() for c in constants):
             continue
-        if not target.every_tensor:
+        if target.precision == "fp16":
+            if kind in ("conv", "matmul") and macs(node) and not _suits_winograd(node):
+                layers.append(Layer(node, kind))
+        elif not target.every_tensor:
             if kind in ("conv", "matmul", "table") and node.inputs[0].size:
                 layers.append(Layer(node, kind))
         elif _takes_integers(node, kind, target):
@@ -139,6 +142,12 @@ def _takes_integers(node: Node, kind: str, target: Target) -> bool:
     return target.takes(kind)
 
 
+def _suits_winograd(node: Node) -> bool:
+    """Such a convolution is faster in float32, with fewer multiplies."""
+    window = node.attrs.get("window")
+    return bool(window and window.taps == (3, 3) and window.strides == window.dilations == (1, 1))
+
+
 def _too_long(node: Node) -> bool:
     return macs(node) > LONGEST_SUM * node.outputs[0].size
 
@@ -155,6 +164,8 @@ def _tail(graph: Graph) -> set[Node]:
 
 def ladder(layer: Layer, target: Target) -> list[Precision]:
     """The precisions that the layer may have, narrowest first."""
+    if target.precision == "fp16":
+        return ["float16", "float32"]
     if layer.kind == "table" or _too_long(layer.node):
         return ["int8 weights", "float32"]
     steps: list[Precision] = [] if target.precision == "int16" else ["int8"]
@@ -178,14 +189,14 @@ def node_time(node: Node, precision: Precision, target: Target) -> float:
         return 2.0 * node.inputs[0].size * node.inputs[1].shape[-2]
     if not macs(node):
         return 0 if node.op == "reshape" else ELEMENT_COST * elements
-    integer = precision in ("int8", "int16")
-    rounding = ELEMENT_COST * (node.inputs[0].size + elements) if integer else 0
+    narrow = precision in ("int8", "int16", "float16")
+    rounding = ELEMENT_COST * (node.inputs[0].size + elements) if narrow else 0
     if kind == "depthwise":
         return DEPTHWISE_COST * macs(node) + rounding
-    speed = target.speed(precision) if integer else 1
+    speed = target.speed(precision) if narrow else 1
     return macs(node) / speed + rounding
 
 
 def weight_bytes(layer: Layer, precision: Precision) -> float:
-    each = {"int4 weights": 0.5 + 4 / GROUP, "int16 weights": 2, "float32": 4}.get(precision, 1)
+    each = {"int4 weights": 0.5 + 4 / GROUP, "int16 weights": 2, "float16": 2, "float32": 4}.get(precision, 1)
     return each * layer.weights.size if layer.weights else 0

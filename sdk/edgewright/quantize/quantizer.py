@@ -9,6 +9,7 @@ import numpy as np
 
 from edgewright.errors import EdgeError, InputError, UnsupportedError
 from edgewright.ir import Array, Graph, Node
+from edgewright.ir.integer import reproducible
 from edgewright.ir.linear import macs
 from edgewright.ir.rewrite import decompose
 from edgewright.progress import Progress, silent
@@ -16,6 +17,7 @@ from edgewright.quantize.assemble import Plan, assemble, float_nodes
 from edgewright.quantize.budget import Budget, Judge
 from edgewright.quantize.criteria import DEFAULT_SNR_DB, Criteria, decibels
 from edgewright.quantize.equalize import equalized
+from edgewright.quantize.half import is_half_product
 from edgewright.quantize.layers import find_layers
 from edgewright.quantize.report import LayerReport, Report
 from edgewright.quantize.search import WORTHWHILE, Search, badness
@@ -45,17 +47,21 @@ def quantize_graph(
 ) -> tuple[Graph, Report]:
     """`graph` is simplified. The result keeps its float inputs and outputs."""
     target, budget = target or Target(), budget or Budget()
-    if any(node.quantized for node in graph.nodes):
+    if any(node.quantized or is_half_product(node) for node in graph.nodes):
         raise InputError(
             "the model is quantized already, and runs with its own scales: leave out --precision"
         )
     graph = decompose(graph, lambda node: _stays_whole(node, target))
     if not find_layers(graph, target):
-        raise UnsupportedError("the model has no float32 convolution or matrix product to quantize")
+        raise UnsupportedError(
+            f"the model has no float32 convolution or matrix product that {target.precision} would speed up"
+        )
     calibration, held_out, labels = _split(data, budget)
     progress("Running the float model", 0, 0)
     judge = Judge(graph, budget, held_out, labels, executor(graph))
     search = Search(graph, target, calibration, judge, executor, progress)
+    if not search.layers:
+        raise EdgeError(f"no layer's values fit {target.precision} on these samples: use --precision fp32")
     if target.every_tensor and (evened := equalized(search.parameters, search.layers)):
         other = Search(evened, target, calibration, judge, executor, progress)
         noises = [badness(each.measure(each.narrowest).noise) for each in (other, search)]
@@ -72,6 +78,7 @@ def quantize_graph(
             "leave out --all-integer"
         )
     methods = ("cross-layer equalisation",) * (search.graph is not graph) + search.recipe.methods
+    methods = () if target.precision == "fp16" else methods
     return result, _report(search, plan, result, methods, len(calibration))
 
 
@@ -145,6 +152,7 @@ def _report(search: Search, plan: Plan, result: Graph, methods: tuple[str, ...],
     return Report(
         precision=search.target.precision,
         all_integer=not float_nodes(result),
+        same_bits=all(map(reproducible, result.nodes)),
         budget=str(judge.budget),
         snr_db=ratios,
         score=outcome.score,

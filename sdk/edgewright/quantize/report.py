@@ -23,6 +23,7 @@ class LayerReport:
 class Report:
     precision: str  # as asked for
     all_integer: bool  # floats are only converted, at the edges; else some layers compute in float
+    same_bits: bool  # in native code, on every board
     budget: str
     snr_db: dict[str, float]  # of each output, or slice of one, on the held-out samples
     score: float | None  # top-1 in percent or the user's metric, if the budget is on one

@@ -15,6 +15,7 @@ from edgewright.ir.linear import macs
 from edgewright.progress import Progress
 from edgewright.quantize.assemble import Plan, assemble
 from edgewright.quantize.budget import Judge, Outcome, upper_bound
+from edgewright.quantize.half import fits_half
 from edgewright.quantize.layers import Layer, Precision, find_layers, ladder, node_time, weight_bytes
 from edgewright.quantize.parameters import Parameters, Recipe
 from edgewright.quantize.ranges import Method
@@ -60,6 +61,10 @@ class Search:
         self.layers = [
             each for each in layers if not endless & {*each.node.inputs, *each.node.outputs, each.output}
         ]
+        if target.precision == "fp16":
+            self.layers = [
+                each for each in self.layers if fits_half(each, statistics.spreads[each.node.inputs[0]])
+            ]
         self.ladders = {layer: ladder(layer, target) for layer in self.layers}
         if not target.every_tensor and target.precision == "int8":
             self._free_small_layers()
@@ -100,6 +105,8 @@ class Search:
 
     def run(self) -> Plan:
         """Sets the recipe, and gives the cheapest plan found that meets the budget, or else the widest."""
+        if self.target.precision == "fp16":
+            return self._choose_plan()
         if not self.collapses:
             self._choose_recipe(self.narrowest)
             return self._choose_plan()

@@ -13,6 +13,7 @@ from edgewright.ir.integer import integer_bias, sum_scale, sums_integers
 from edgewright.ir.operator import apply_many, only_moves
 from edgewright.ir.rewrite import transform
 from edgewright.quantize.assemble import Assembly, Plan
+from edgewright.quantize.half import is_half_product, simulated_half
 from edgewright.quantize.layers import Layer
 from edgewright.quantize.parameters import Parameters, Recipe
 
@@ -25,6 +26,8 @@ def simulated(graph: Graph) -> Graph:
     """A float graph that rounds wherever this one does. Its inputs and outputs must be float already."""
 
     def visit(node: Node, inputs: list[Value]) -> list[Value] | None:
+        if is_half_product(node):
+            return [simulated_half(node, inputs)]
         if not node.quantized:
             return None
         reals = [constant(v.quant.real(v.data)) if v.quant and v.data is not None else v for v in inputs]

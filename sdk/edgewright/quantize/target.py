@@ -7,7 +7,7 @@ from edgewright.errors import InputError, UnsupportedError
 from edgewright.targets.integers import IntegerRules
 from edgewright.targets.runtimes import find_runtime, integer_rules
 
-PRECISIONS = ("int8", "int16", "int4")
+PRECISIONS = ("int8", "int16", "int4", "fp16")
 # How many times as fast as float32 a product of int8 and of int16 inputs runs, from each instruction set's
 # multiply-adds a cycle. Arm's 16-bit multiplies are slower than its float ones.
 SPEEDS = {
@@ -36,8 +36,12 @@ class Target:
             raise InputError(f"cannot quantize to {self.precision!r}: choose from {', '.join(PRECISIONS)}")
         if self.rules and self.precision == "int4":
             raise UnsupportedError(f"{self.runtime} runs no int4 weights: use --precision int8")
-        if self.precision == "int4" and self.all_integer:
-            raise InputError("int4 weights are multiplied in float, so they cannot be all-integer")
+        if self.precision == "fp16" and self.runtime != "native":
+            raise UnsupportedError(f"{self.runtime} does not compute in fp16: use the native runtime")
+        if self.precision in ("int4", "fp16") and self.all_integer:
+            raise InputError(
+                f"{self.precision} weights are multiplied in float, so they cannot be all-integer"
+            )
 
     @cached_property
     def rules(self) -> IntegerRules | None:
@@ -55,4 +59,4 @@ class Target:
         return self.all_integer or kind in ONNXRUNTIME_KINDS
 
     def speed(self, dtype: str) -> float:
-        return SPEEDS.get(self.isa, OTHER_SPEEDS)[dtype == "int16"]
+        return 2.0 if dtype == "float16" else SPEEDS.get(self.isa, OTHER_SPEEDS)[dtype == "int16"]

@@ -19,6 +19,7 @@ from torch.utils import _pytree as pytree
 
 from edgewright.errors import InputError, UnsupportedError
 from edgewright.formats.torch.custom import with_onnx_nodes
+from edgewright.formats.torch.fake_quantize import frozen
 from edgewright.ir.graph import Array
 
 OPSET = 23  # keeps attention and the norms whole
@@ -52,7 +53,7 @@ def _inference(module: torch.nn.Module) -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(False)
         if switch:
             module.eval()
-        with torch.no_grad():
+        with torch.no_grad(), frozen(module):
             yield
     finally:
         if switch:
