@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from edgewright.kernels.frame import Frame
 from edgewright.simd.builder import Vec
-from edgewright.simd.index import Index, Pointer, c_type
+from edgewright.simd.index import Index, Pointer, Sum, c_type
 from edgewright.simd.isa import Multiplier
 
 LATENCY = 4  # cycles of a multiply-add; every core that we model starts two a cycle, and two loads
@@ -58,49 +58,24 @@ def accumulate(
 ) -> None:
     """Adds to sums[row][column] the products of `length` adjacent elements from left[row].
 
-    A step takes `multiplier.depth` elements; weights past `length` must be zero. With `slack`, loads may run
-    past the last element. The steps of one iteration start at a multiple of `unit`.
+    The rows lie in one tensor, at fixed distances. A step takes `multiplier.depth` elements; weights past
+    `length` must be zero. With `slack`, loads may run past the last element. The steps of one iteration
+    start at a multiple of `unit`.
     """
     m = multiplier
     load = m.depth * m.steps
 
-    def activations(rows: Sequence[int], start: Index, count: int) -> str:
-        sources = [left[row] + start for row in rows]
-        if count < load and not slack:
-            sources = [_copy(f, source, count, load) for source in sources]
-        return f.declare(m.left[0], m.left[1].format(*sources))
-
-    def hold(start: Index, count: int) -> list[tuple[str, int]]:
-        """The register of each row's activations, and the lane at which they start."""
-        held: list[tuple[str, int]] = []
-        if m.blocks:
-            for row in range(0, len(left), 2):
-                held += [(activations((row, min(row + 1, len(left) - 1)), start, count), 0)] * 2
-            return held
-        loaded: list[tuple[str, Pointer]] = []
-        for row, source in enumerate(left):
-            # The short runs of neighbouring pixels overlap, so one load may serve several.
-            gaps = [
-                (name, source.offset - at.offset) for name, at in loaded if slack and at.base == source.base
-            ]
-            shared = [
-                (name, gap // m.depth) for name, gap in gaps if gap in range(0, load - count + 1, m.depth)
-            ]
-            held.append(shared[0] if shared else (activations([row], start, count), 0))
-            loaded += [] if shared else [(held[-1][0], source)]
-        return held
-
     def multiply(start: Index, count: int) -> None:
-        rows, columns, step = range(len(sums)), range(len(sums[0])), start // m.depth
-        if m.steps == 1 and len(rows) > 1:
+        columns, step = range(len(sums[0])), start // m.depth
+        activations = _activations(f, m, [row + start for row in left], count, slack)
+        if m.steps == 1 and len(sums) > 1:
             weights = [right(step, column) for column in columns]
-            for row in rows:
-                spread = activations([row], start, count)
-                for total, weight in zip(sums[row], weights, strict=True):
+            for totals, (spread, _) in zip(sums, activations, strict=True):
+                for total, weight in zip(totals, weights, strict=True):
                     total.set(m.add.format(total, spread, weight, 0))
-                f.pin(sums[row])
+                f.pin(totals)
             return
-        held = hold(start, count)
+        held = list(activations)
         for lane, column in itertools.product(range(-(-count // m.depth)), columns):
             weight = right(step + lane, column)
             for row, (name, first) in enumerate(held):
@@ -120,6 +95,45 @@ def accumulate(
             ahead.advance(-(-count // m.depth))
         for offset in range(0, count, load):
             multiply(start + offset, min(load, count - offset))
+
+
+def _activations(
+    f: Frame, m: Multiplier, rows: Sequence[Pointer], count: int, slack: bool
+) -> Iterator[tuple[str, int]]:
+    """Loads `count` elements of each row. Gives its register, and the step of it at which they start."""
+    load = m.depth * m.steps
+    spare = load - count  # elements of a load that a row does not need
+
+    def place(row: Pointer) -> int:
+        gap = row.offset - rows[0].offset
+        assert row.base == rows[0].base
+        assert not isinstance(gap, Sum)
+        return gap
+
+    def overruns(row: Pointer) -> bool:
+        return not slack and place(row) + spare > max(map(place, rows))
+
+    def readable(row: Pointer) -> Pointer:
+        return _copy(f, row, count, load) if overruns(row) else row
+
+    if m.blocks:
+        for pair in zip(rows[::2], [*rows[1::2], rows[-1]], strict=False):
+            yield from [(f.declare(m.left[0], m.left[1].format(*map(readable, pair))), 0)] * 2
+        return
+    # The short runs of neighbouring pixels overlap, so one load may serve several.
+    loaded: dict[int, str] = {}
+    for row in rows:
+        at = place(row)
+        back = next((n for n in range(0, spare + 1, m.depth) if at - n in loaded), None)
+        if back is None:
+            # At the end of a tensor, a load reaches back instead of past it.
+            back = spare if overruns(row) and spare % m.depth == 0 and at >= spare else 0
+            name = f.declare(m.left[0], m.left[1].format(row + -back if back else readable(row)))
+            if back or not overruns(row):  # a copy holds one row alone
+                loaded[at - back] = name
+        else:
+            name = loaded[at - back]
+        yield name, back // m.depth
 
 
 def _copy(f: Frame, source: Pointer, count: int, size: int) -> Pointer:
