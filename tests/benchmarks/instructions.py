@@ -6,10 +6,9 @@ python tests/benchmarks/instructions.py MODEL... [--steps] [--loops N] [--code] 
 import argparse
 from collections import Counter
 
+import edgewright as ew
 import hot_loops
 from counting import trace
-
-import edgewright as ew
 from edgewright.targets.boards import find_board
 
 

@@ -129,6 +129,8 @@ def _activations(
             # At the end of a tensor, a load reaches back instead of past it.
             back = spare if overruns(row) and spare % m.depth == 0 and at >= spare else 0
             name = f.declare(m.left[0], m.left[1].format(row + -back if back else readable(row)))
+            if spare >= m.depth:  # or the compiler loads each step on its own
+                f.pin([name])
             if back or not overruns(row):  # a copy holds one row alone
                 loaded[at - back] = name
         else:
@@ -161,7 +163,7 @@ def plain_weights(f: Frame, multiplier: Multiplier, source: Pointer) -> str:
 
 
 def spread_evenly(total: int, most: int, pairs: bool = False) -> list[tuple[int, int]]:
-    """`total` in the fewest pieces of at most `most`: how many of each size. With `pairs`, at most one is odd."""
+    """`total` in the fewest pieces of at most `most`: how many of each size. `pairs` keeps sizes even."""
     if pairs and most > 1:
         *first, (count, size) = [(n, 2 * each) for n, each in spread_evenly(-(-total // 2), most // 2)]
         return [piece for piece in (*first, (count - total % 2, size), (total % 2, size - 1)) if piece[0]]

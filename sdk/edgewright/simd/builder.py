@@ -119,7 +119,7 @@ class Builder(Code):
             self.forget(source)
         return [self.load(source + i * self.lanes) for i in range(vectors)]
 
-    def pin(self, vectors: Sequence[Vec]) -> None:
+    def pin(self, vectors: Sequence[Vec | str]) -> None:
         """Has them computed by here, so that the compiler starts no later work while they hold registers."""
         if self.isa.pin:
             self.line(" ".join(f'__asm__ volatile("" : "+{self.isa.pin}"({each}));' for each in vectors))
