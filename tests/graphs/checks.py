@@ -68,7 +68,8 @@ def assert_same(new, old, inputs=None):
     def compare(value, array):
         if value.name and value.name in named and np.abs(named[value.name]).max(initial=0) > 0.01:
             source = named[value.name]
-            assert_close(array, source.transpose(value.axes) if value.axes else source, value.name)
+            wanted = source.transpose(value.axes) if value.axes else source
+            assert_close(array.squeeze(), wanted.squeeze(), value.name)
 
     wanted = evaluate(old, inputs, remember)
     assert_all_close(evaluate(new, inputs, compare), wanted)

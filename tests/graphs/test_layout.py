@@ -75,6 +75,7 @@ def test_sequences_stay_images_from_layer_to_layer():
         "conv",
         "reshape",
     ]
+    assert (graph.nodes[2].output.name, graph.nodes[2].output.axes) == ("t1", (0, 2, 1))
 
 
 def test_narrow_heads_share_their_convolutions():

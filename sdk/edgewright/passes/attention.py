@@ -126,7 +126,7 @@ def _repeated_half(x: Value) -> Value | None:
         return (
             sliced(x, {-1: slice(half)}) if np.array_equal(x.data[..., :half], x.data[..., half:]) else None
         )
-    if x.node is None:
+    if x.node is None or x.op not in ("concat", "reshape", "gather", "sin", "cos", "cast", "mul"):
         return None
     first, *rest = x.node.inputs
     if x.op == "concat":

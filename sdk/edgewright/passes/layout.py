@@ -135,7 +135,11 @@ class _Propagation:
 
     @staticmethod
     def name(new: Value, old: Value, order: Shape) -> None:
-        if new.node and old.name and not new.name:
+        if not new.node or not old.name or new.name:
+            return
+        if order == _plain(old):
+            new.name, new.axes = old.name, old.axes
+        elif len(old.axes or order) == old.rank:
             axes = tuple((old.axes or _plain(old))[axis] for axis in order)
             new.name, new.axes = old.name, None if axes == _plain(old) else axes
 

@@ -31,8 +31,9 @@ def simplify(graph: Graph) -> Graph:
 
 def channels_last(graph: Graph) -> Graph:
     """Makes convolutions and pools channels-last, and 1-D ones 2-D. Inputs and outputs do not change."""
-    rules = [*movement.RULES, *movement.FOR_KERNELS, *norms.TERMS, windows.as_two_dimensional]
-    graph = merge_duplicates(rewrite(layout.propagate(graph, channels_last=True), rules))
+    rules = [*movement.RULES, *movement.FOR_KERNELS, *norms.TERMS]
+    graph = windows.sequences_as_images(layout.propagate(graph, channels_last=True))
+    graph = merge_duplicates(rewrite(graph, rules))
     return merging.merge_siblings(graph)
 
 

@@ -1,12 +1,13 @@
 """Rules for convolutions and pools that follow from their windows."""
 
 from dataclasses import replace
+from typing import Any
 
-from edgewright.ir.graph import Value, constant
+from edgewright.ir.graph import Graph, Node, Value, constant
 from edgewright.ir.linear import Window, image_parts
 from edgewright.ir.movement import reshape, sliced
-from edgewright.ir.operator import apply
-from edgewright.ir.rewrite import Op, remake, rule
+from edgewright.ir.operator import OPERATORS, apply
+from edgewright.ir.rewrite import Op, remake, rule, subgraphs, transform
 from edgewright.passes.movement import moves_freely
 
 
@@ -58,18 +59,44 @@ def whole_image_average(x: Value, y: Value) -> Value | None:
 RULES = [pad_into_conv, taps_that_see_only_padding, whole_image_average]
 
 
-@rule(Op(("conv", "pool", "average_pool", "conv_transpose"), name="y"), quantized=True)
-def as_two_dimensional(y: Value) -> Value | None:
-    """A channels-last sequence is an image of one row."""
-    node = y.producer
-    if y.rank != 3 or not node.attrs["channels_last"] or (y.quant and y.quant.scale.ndim):
-        return None
-    old = node.attrs["window"]
-    attrs: dict[str, object] = {
-        "window": Window((1, *old.taps), (1, *old.strides), (1, *old.dilations), ((0, 0), *old.pads))
+def _one_row(x: Value) -> Value:
+    if x.size == 1 and x.rank < 3:
+        return x
+    sizes = (1, 1, *x.shape)[-3:]
+    return reshape(x, (sizes[0], 1, *sizes[1:]))
+
+
+def _one_row_window(attrs: dict[str, Any]) -> dict[str, Any]:
+    old = attrs["window"]
+    window = Window((1, *old.taps), (1, *old.strides), (1, *old.dilations), ((0, 0), *old.pads))
+    lists = {
+        name: (none, *attrs[name]) for name, none in (("counted", (0, 0)), ("extra", 0)) if name in attrs
     }
-    for name, nothing in (("counted", (0, 0)), ("extra", 0)):
-        if name in node.attrs:
-            attrs[name] = (nothing, *node.attrs[name])
-    inputs = [reshape(x, (x.shape[0], 1, *x.shape[1:])) if x.rank == 3 else x for x in node.inputs]
-    return reshape(remake(node, inputs, **attrs)[0], y.shape)
+    return {"window": window, **lists}
+
+
+def sequences_as_images(graph: Graph) -> Graph:
+    """A channels-last sequence is an image of one row, and stays one through elementwise operators."""
+    images: dict[Value, Value] = {}
+
+    def visit(node: Node, inputs: list[Value]) -> list[Value] | None:
+        if bodies := subgraphs(node):
+            return remake(node, inputs, **{name: sequences_as_images(body) for name, body in bodies.items()})
+        y = node.outputs[0]
+        if y.rank != 3 or (y.quant and y.quant.scale.ndim):
+            return None
+        if "window" in node.attrs:
+            operands = [x if x.rank == 1 else images.get(x) or _one_row(x) for x in inputs]
+            (image,) = remake(node, operands, **_one_row_window(node.attrs))
+        elif OPERATORS[node.op].kind == "elementwise" and any(x in images for x in inputs):
+            (image,) = remake(node, [images.get(x) or _one_row(x) for x in inputs])
+        else:
+            return None
+        if y.axes:
+            # The axes are still the sequence's: the image has the same elements in the same order.
+            image.name, image.axes = y.name, y.axes
+        sequence = reshape(image, y.shape)
+        images[sequence] = image
+        return [sequence]
+
+    return transform(graph, visit)
