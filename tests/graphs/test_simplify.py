@@ -31,6 +31,7 @@ from edgewright.ir.movement import concat, expand, gather, pad, reshape, sliced,
 from edgewright.ir.norms import instance_norm
 from edgewright.ir.operator import apply
 from edgewright.ir.reductions import mean, reduce, softmax
+from edgewright.ir.resize import Sampling, resize
 from edgewright.passes import simplify
 from graphs.checks import assert_same, graph_of, normal, operators, weights
 
@@ -216,3 +217,10 @@ def test_dead_channels_go_through_a_pooled_head():
         16,
         3,
     ]
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_a_pyramid_meets_its_pointwise_layer_before_it_is_enlarged(mode):
+    large = resize(placeholder([2, 32, 2, 2]), dict.fromkeys([2, 3], Sampling(2, 8, mode)))
+    graph = simplified(layer(concat([large, placeholder([2, 3, 8, 8])], 1), POINT))
+    assert sum(map(macs, graph.nodes)) == 2 * 4 * (32 * 2 * 2 + 3 * 8 * 8)

@@ -1,4 +1,4 @@
-"""Merges layers where one does the work of several for less."""
+"""Merges and reorders linear layers, where that leaves less work."""
 
 import itertools
 from collections import defaultdict
@@ -6,7 +6,8 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from edgewright.ir.graph import Graph, Node, Value
+from edgewright.ir.elementwise import add
+from edgewright.ir.graph import Graph, Node, Value, constant
 from edgewright.ir.linear import Window, macs
 from edgewright.ir.movement import concat, sliced
 from edgewright.ir.operator import standing_for
@@ -41,7 +42,40 @@ def _two_linear_layers(first: Value, second: Value) -> Value | None:
     return with_terms(first, x, weights, mix @ bias_of(first) + bias_of(second))
 
 
+def _enlarges_pixels(x: Value, channels: int) -> bool:
+    """Whether x is an enlarged image, each of whose pixels is a weighted mean of the small one's."""
+    if x.op != "resize" or x.producer.quantized or x.size <= x.producer.inputs[0].size:
+        return False
+    samplings = x.producer.attrs["samplings"]
+    return not samplings[channels] and all(np.allclose(each.table[1].sum(1), 1) for each in samplings if each)
+
+
+@rule(Op("conv", Op("resize", "x", name="large"), "w", "bias", name="y"))
+def pointwise_before_resize(x: Value, large: Value, w: Value, bias: Value, y: Value) -> Value | None:
+    if not has_weights(y) or not _enlarges_pixels(large, channel_axis(y)) or _matrix(y) is None:
+        return None
+    return remake(large.producer, remake(y.producer, [x, w, bias]))[0]
+
+
+@rule(Op("conv", Op("concat", name="joined"), "w", "bias", name="y"))
+def pointwise_by_part(joined: Value, w: Value, bias: Value, y: Value) -> Value | None:
+    """Lets each enlarged level of a feature pyramid meet its share of the weights while it is small."""
+    parts, axis = joined.producer.inputs, channel_axis(y) % y.rank
+    if not has_weights(y) or joined.producer.attrs["axis"] != axis or _matrix(y) is None:
+        return None
+    if not any(_enlarges_pixels(part, axis) and part.shape[axis] >= 2 * LANES for part in parts):
+        return None
+    total, start = None, 0
+    for part in parts:
+        share = constant(sliced(w, {axis: slice(start, start + part.shape[axis])}).array.copy())
+        (term,) = remake(y.producer, [part, share, constant(np.zeros_like(bias.array)) if total else bias])
+        total, start = add(total, term) if total else term, start + part.shape[axis]
+    return total
+
+
 RULES = [
+    pointwise_before_resize,
+    pointwise_by_part,
     _two_linear_layers,
     rule(Op("matmul", Op("matmul", name="first"), "w", name="second"))(_two_linear_layers.replace),
 ]
