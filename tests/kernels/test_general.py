@@ -88,3 +88,13 @@ def test_ordering_reductions_and_products(isa):
         cases.output(linear.conv(volume, small(6, 2, 2, 2, 3), None, window, 2), f"conv {dtype}")
         cases.output(linear.pool(volume, "max", window), f"pool {dtype}")
     cases.check(isa, threads=2, tolerance=0)
+
+
+def test_logarithms(isa):
+    cases = Cases(2)
+    spread = np.float32([*2 ** cases.rng.uniform(-149, 128, 500), *cases.rng.uniform(0.5, 2, 500)])
+    x = cases.input(np.concatenate([awkward(spread.dtype), spread, -spread, np.float32([-1, 1, 3.4e38])]))
+    cases.output(e.log(x))
+    cases.output(e.log1p(x))
+    for _, got, want in cases.results(isa):
+        np.testing.assert_allclose(got, want, rtol=5e-7, atol=2e-45)

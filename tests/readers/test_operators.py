@@ -150,6 +150,9 @@ def test_the_long_tail():
     examples = {
         "roi pool": Example("y = MaxRoiPool <pooled_shape=[2,3]> (x, r)", x=image, r=np.c_[f32([0, 1, 1]), rois.round()]),
         "conv 3-D": Example("y = Conv <pads=[1,0,1,1,1,0], strides=[2,1,1], group=2> (x, W, B)", x=normal(2, 4, 5, 4, 6), W=normal(6, 2, 3, 2, 3), B=normal(6)),
+        "given groups": Example("y = Conv <group=3, strides=[2,1]> (x, w)", x=image, w=normal(12, 1, 2, 3)),
+        "transposed 3-D": Example("y = ConvTranspose <strides=[2,1,2]> (x, W)", x=normal(1, 3, 2, 3, 4), W=normal(3, 5, 3, 2, 2)),
+        "classes": Example("y = ArgMax <axis=1> (x) y1 = ArgMax <select_last_index=1> (x)", x=image.round()),
         "given filter": Example("y = Conv <pads=[1,1,1,1], dilations=[2,1]> (x, w)", x=image, w=normal(4, 3, 3, 3)),
         "unpool": Example("p, i = MaxPool <kernel_shape=[2,2], strides=[2,2]> (x) y = MaxUnpool <kernel_shape=[2,2], strides=[2,2]> (p, i)", x=normal(2, 3, 4, 6)),
         "einsum": Example('y = Einsum <equation="...ij,jk,kl->l...i"> (a, b, c)', a=normal(2, 3, 4), b=normal(4, 5), c=normal(5, 2)),

@@ -64,7 +64,9 @@ def test_image_layers():
         nn.PReLU(4),
         nn.GLU(1),
     ]
-    plain = "ELU SELU CELU GELU SiLU Mish Softplus Softsign Hardswish Hardsigmoid Hardtanh LogSigmoid Softshrink"
+    plain = (
+        "ELU SELU CELU GELU SiLU Mish Softplus Softsign Hardswish Hardsigmoid Hardtanh LogSigmoid Softshrink"
+    )
     check(Side(layers + [getattr(nn, name)() for name in plain.split()]), torch.randn(2, 4, 8, 10))
 
 
@@ -107,7 +109,9 @@ def test_transformers():
             x = self.words(tokens)
             memory = self.encoder(x, src_key_padding_mask=padding)
             causal = nn.Transformer.generate_square_subsequent_mask(6)
-            return self.decoder(x, memory, tgt_mask=causal, tgt_is_causal=True), self.attention(x, memory, memory)
+            return self.decoder(x, memory, tgt_mask=causal, tgt_is_causal=True), self.attention(
+                x, memory, memory
+            )
 
     padding = torch.arange(6) >= torch.tensor([[6], [4]])
     assert "attention" in check(Model(), torch.randint(20, (2, 6)), padding)

@@ -15,6 +15,7 @@ from edgewright.ir import (
     recurrent,
     reductions,
     resize,
+    suppression,
 )
 from edgewright.ir.evaluator import evaluate
 from edgewright.ir.graph import Array, Graph, Node, Quant, Shape, Value, constant, placeholder
@@ -42,4 +43,5 @@ __all__ = [
     "recurrent",
     "reductions",
     "resize",
+    "suppression",
 ]

@@ -1,6 +1,8 @@
-"""Sorting, running totals and scatters."""
+"""Sorting, running totals, scatters and non-maximum suppression."""
 
 import math
+
+import numpy as np
 
 from edgewright.kernels.copies import copy
 from edgewright.kernels.epilogue import Group
@@ -95,3 +97,35 @@ def scatter(f: Frame, group: Group) -> None:
             new = c.let(f.pointer(updates)[update * width + column], x.dtype)
             joined = new if kind == "set" else c.apply(JOINS[kind], c.let(target[column], x.dtype), new)
             f.line(f"{target[column]} = {joined};")
+
+
+@kernel("suppress", when=lambda node: node.inputs[1].dtype == SINGLE)
+def suppress(f: Frame, group: Group) -> None:
+    """Keeps a list of the candidates, which each pick shortens: most boxes score too low to be looked at twice."""
+    node, c = group.output.producer, Scalars(f)
+    (images, classes, size), bound = node.inputs[1].shape, node.attrs["bound"]
+    boxes, scores, limit, overlap, floor, taken, picked = map(f.pointer, node.inputs + node.outputs)
+    left = f.scratch(size, np.int32)
+    for row in f.loop(*f.split(images * classes, images * classes * size)):
+        own, corners = f.hold(scores + row * size), f.hold(boxes + row // classes * (4 * size))
+        count, kept = f.counter(0), f.counter(0)
+        for i in f.loop(0, size):
+            f.line(f"if ({own[i]} > {floor[0]}) {left}[{count}++] = {i};")
+        with f.block(f"for (; {count} && {kept} < {limit[0]} && {kept} < {bound}; {kept}++)"):
+            best, before = f.declare("ptrdiff_t", left[0]), f.let(count)
+            for i in f.loop(1, before):
+                f.line(f"if ({own}[{left[i]}] > {own}[{best}]) {best} = {left[i]};")
+            f.line(f"{picked[row * bound + kept]} = {best};")
+            f.line(f"{count} = 0;")
+            for i in f.loop(0, before):
+                box = f.declare("ptrdiff_t", left[i])
+                a, b = ([c.let(f"{corners}[4 * {n} + {k}]", SINGLE) for k in range(4)] for n in (box, best))
+                starts = [c.apply("maximum", a[k], b[k]) for k in (0, 1)]
+                sides = [c.apply("sub", c.apply("minimum", a[k + 2], b[k + 2]), starts[k]) for k in (0, 1)]
+                shared = c.apply("mul", *(c.apply("clip", side, low=0, high=math.inf) for side in sides))
+                areas = " + ".join(f"({p[2]} - {p[0]}) * ({p[3]} - {p[1]})" for p in (a, b))
+                apart = f"!({shared} / ({areas} - {shared}) > {overlap[0]})"
+                f.line(f"if ({box} != {best} && {apart}) {left}[{count}++] = {box};")
+        f.line(f"{taken[row]} = {kept};")
+        for i in f.loop(kept, bound):
+            f.line(f"{picked[row * bound + i]} = 0;")

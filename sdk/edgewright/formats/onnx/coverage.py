@@ -35,7 +35,9 @@ def table() -> str:
     rows = defaultdict(list)
     for (domain, op), ways in sorted(statuses().items()):
         rows[domain or "ai.onnx", next(way for way in (REFUSED, EXPANDED, DIRECT) if way in ways)].append(op)
-    lines = [f"| {domain} | {way} | {len(ops)} | {', '.join(ops)} |" for (domain, way), ops in sorted(rows.items())]
+    lines = [
+        f"| {domain} | {way} | {len(ops)} | {', '.join(ops)} |" for (domain, way), ops in sorted(rows.items())
+    ]
     return "\n".join(["| Domain | How | Count | Operators |", "|---|---|---|---|", *lines])
 
 

@@ -40,17 +40,29 @@ def with_variants(
         nodes = [
             _constant(f"index{index}/", index),
             helper.make_node("Equal", ["checked/", f"index{index}/"], [f"picked{index}/"]),
-            helper.make_node("If", [f"picked{index}/"], names, "shapes", then_branch=branch, else_branch=body),
+            helper.make_node(
+                "If", [f"picked{index}/"], names, "shapes", then_branch=branch, else_branch=body
+            ),
         ]
         body = helper.make_graph(nodes, "shapes", [], list(map(_info, names, outputs.values())))
     # Looking the index up makes one that names no shape an error.
-    check = [_constant("indices/", range(len(graphs))), helper.make_node("Gather", ["indices/", SELECTOR], ["checked/"])]
-    taken = [_info(name, value) for name, value in (inputs | {SELECTOR: Value((), np.dtype(np.int64))}).items()]
+    check = [
+        _constant("indices/", range(len(graphs))),
+        helper.make_node("Gather", ["indices/", SELECTOR], ["checked/"]),
+    ]
+    taken = [
+        _info(name, value) for name, value in (inputs | {SELECTOR: Value((), np.dtype(np.int64))}).items()
+    ]
     taken += [info for info in model.graph.input if info.name in fixed]
-    whole = helper.make_graph([*check, *body.node], model.graph.name, taken, body.output, model.graph.initializer)
+    whole = helper.make_graph(
+        [*check, *body.node], model.graph.name, taken, body.output, model.graph.initializer
+    )
     whole.sparse_initializer.extend(model.graph.sparse_initializer)
     merged = helper.make_model(
-        whole, opset_imports=model.opset_import, ir_version=max(model.ir_version, 4), functions=model.functions
+        whole,
+        opset_imports=model.opset_import,
+        ir_version=max(model.ir_version, 4),
+        functions=model.functions,
     )
     return merged, tuple({"inputs": _shapes(g.inputs), "outputs": _shapes(g.outputs)} for g in graphs)
 
@@ -74,10 +86,14 @@ def _info(name: str, value: Value) -> onnx.ValueInfoProto:
 
 
 def _constant(name: str, numbers: ArrayLike) -> onnx.NodeProto:
-    return helper.make_node("Constant", [], [name], value=onnx.numpy_helper.from_array(np.array(numbers, np.int64)))
+    return helper.make_node(
+        "Constant", [], [name], value=onnx.numpy_helper.from_array(np.array(numbers, np.int64))
+    )
 
 
-def _branch(source: onnx.GraphProto, graph: Graph, outputs: Mapping[str, Value], prefix: str) -> onnx.GraphProto:
+def _branch(
+    source: onnx.GraphProto, graph: Graph, outputs: Mapping[str, Value], prefix: str
+) -> onnx.GraphProto:
     """A copy of the model's nodes under new names, between slices of the inputs and pads of the outputs."""
     branch = helper.make_graph([], prefix, [], [_info(f"{prefix}padded/{n}", v) for n, v in outputs.items()])
 

@@ -10,6 +10,7 @@ import numpy as np
 from edgewright.errors import UnsupportedError
 from edgewright.formats.onnx.functions import UseFunctionBody
 from edgewright.formats.onnx.operators.indexing import flat_index
+from edgewright.formats.onnx.operators.shapes import stack
 from edgewright.formats.onnx.registry import onnx_op, real_type
 from edgewright.ir import linear
 from edgewright.ir import movement as m
@@ -17,7 +18,7 @@ from edgewright.ir.conv_transpose import conv_transpose, swap_filter
 from edgewright.ir.elementwise import absolute, add, mul, power, sqrt
 from edgewright.ir.formula import Term, at, index_map
 from edgewright.ir.graph import Shape, Value, constant
-from edgewright.ir.limits import MAX_UNROLLED_STEPS, MAX_WINDOW, LimitError, check_tensor
+from edgewright.ir.limits import MAX_TENSOR_BYTES, MAX_UNROLLED_STEPS, MAX_WINDOW, LimitError, check_tensor
 from edgewright.ir.linear import Window
 from edgewright.ir.operator import require
 from edgewright.ir.reductions import mean, reduce
@@ -93,7 +94,24 @@ def conv(
     strides: Sequence[int] = (),
 ) -> Value:
     window = window_of(x.shape[2:], kernel_shape or w.shape[2:], strides, dilations, pads, auto_pad)
+    if len(window.taps) == 3 and w.data is not None and x.nbytes * window.taps[0] < MAX_TENSOR_BYTES:
+        return _conv_by_slices(x, w, bias, window, group)
     return linear.conv(x, w, bias, window, group)
+
+
+def _conv_by_slices(x: Value, w: Value, bias: Value | None, window: Window, groups: int) -> Value:
+    """A 3-D convolution on the 2-D kernels: each output slice is an image, and the slices it reads are channels."""
+    taps, stride, dilation = window.taps[0], window.strides[0], window.dilations[0]
+    depth = window.positions(x.shape[2:])[0]
+    padded = m.pad(x, [(0, 0), (0, 0), window.pads[0], (0, 0), (0, 0)])
+    seen = [
+        m.sliced(padded, {2: slice(t * dilation, t * dilation + (depth - 1) * stride + 1, stride)})
+        for t in range(taps)
+    ]
+    images = m.reshape(m.move_axis(stack(seen, 2), 3, 1), (x.shape[0] * depth, -1, *x.shape[3:]))
+    plane = Window(window.taps[1:], window.strides[1:], window.dilations[1:], window.pads[1:])
+    result = linear.conv(images, m.reshape(w, (w.shape[0], -1, *w.shape[3:])), bias, plane, groups)
+    return m.move_axis(m.reshape(result, (x.shape[0], depth, *result.shape[1:])), 1, 2)
 
 
 def rounded_up(window: Window, space: Shape) -> Window:

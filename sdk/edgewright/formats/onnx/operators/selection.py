@@ -8,19 +8,26 @@ import numpy as np
 from edgewright.formats.onnx.counted import Counted, counted
 from edgewright.formats.onnx.operators.indexing import gather_elements, positions, scatter_rows
 from edgewright.formats.onnx.operators.shapes import stack, without
-from edgewright.formats.onnx.registry import number, onnx_op
+from edgewright.formats.onnx.registry import like, number, onnx_op
 from edgewright.ir import elementwise as e
 from edgewright.ir import movement as m
-from edgewright.ir.control import loop
 from edgewright.ir.formula import Term, at, index_map
 from edgewright.ir.graph import Value, constant
 from edgewright.ir.limits import MAX_UNROLLED_STEPS, LimitError
 from edgewright.ir.operator import require
 from edgewright.ir.ordering import accumulate, top
 from edgewright.ir.reductions import reduce
+from edgewright.ir.suppression import suppress
 
 
 def top_along(x: Value, axis: int, count: int, largest: bool) -> Value:
+    axis = m.axis_of(x, axis)
+    across_rows = math.prod(x.shape[axis + 1 :]) > 1 and x.dtype == np.float32 and 0 < x.shape[axis] < 2**24
+    if count == 1 and largest and across_rows:
+        # Two reductions are vector code along the rows, and need no transpose. NaN counts as the largest.
+        places = e.cast(positions(x.shape[axis], x.rank - 1 - axis), np.float32)
+        matches = e.where(e.equal(x, reduce(x, "max", [axis])), places, np.inf)
+        return e.cast(reduce(e.where(e.equal(x, x), matches, places), "min", [axis]), np.int64)
     return m.move_axis(top(m.move_axis(x, axis, -1), count, largest), -1, axis)
 
 
@@ -125,42 +132,9 @@ def non_max_suppression(
         return _zeros(0, 3)
     a, b = (Term(m.sliced(boxes, {2: half})) for half in (slice(2), slice(2, 4)))
     low, high = (a - b / 2, a + b / 2) if center_point_box else (a.min(b), a.max(b))
-    lows, highs = low.value, high.value
-    areas = m.reshape(reduce((high - low).value, "prod", [2]), (batch, size))
-    threshold = m.reshape(overlap, ()) if overlap else 0
-    floor = m.reshape(least, ()) if least else constant(-np.inf, scores.dtype)
-    candidates = m.reshape(e.where(e.less(floor, scores), scores, -np.inf), (batch * classes, size))
-
-    def best_of(left: Value) -> tuple[Value, Value]:
-        best = m.reshape(top(left, 1, largest=True), ())
-        return best, e.less(-np.inf, m.gather(left, best, 0))
-
-    def one_class(group: Value) -> list[Value]:
-        image = Term(group) / classes
-
-        def pick(_: Value, left: Value, best: Value) -> list[Value]:
-            def survivor(box: Term) -> Term:
-                pair = (box, Term(best))
-                sides = [
-                    at(highs, image, box, k).min(at(highs, image, pair[1], k))
-                    - at(lows, image, box, k).max(at(lows, image, pair[1], k))
-                    for k in (0, 1)
-                ]
-                shared = sides[0].max(0) * sides[1].max(0)
-                union = at(areas, image, box) + at(areas, image, pair[1]) - shared
-                gone = box.equals(best) | ((shared > 0) & (shared / union > threshold))
-                return gone.choose(-np.inf, at(left, box))
-
-            rest = index_map([size], survivor)
-            following, any_left = best_of(rest)
-            return [any_left, rest, following, best]
-
-        left = m.gather(candidates, group, 0)
-        best, any_left = best_of(left)
-        taken, _, _, picked = loop(pick, [left, best], bound, limit, any_left)
-        return [constant(True), taken, picked]
-
-    _, taken, picked = loop(one_class, [], batch * classes)
+    threshold = m.reshape(overlap, ()) if overlap else like(scores, 0)
+    floor = m.reshape(least, ()) if least else like(scores, -np.inf)
+    taken, picked = suppress(m.concat([low.value, high.value], 2), scores, limit, threshold, floor, bound)
     places, count = _chosen(m.reshape(e.less(positions(bound), m.reshape(taken, (-1, 1))), [-1]))
     group = Term(places) / bound
     columns = [(group / classes).value, (group % classes).value, m.gather(m.reshape(picked, [-1]), places, 0)]

@@ -171,12 +171,24 @@ def pad(
             return where(inside, m.pad(x, widths), m.reshape(value, ()))
         return m.pad(x, widths, number(value, "value") if value and value.size else 0)
     supported(mode in ("reflect", "edge", "wrap"), f"padding mode {mode!r}")
-    for axis, width in enumerate(widths):
-        if any(width):
-            check_tensor((x.shape[axis] + sum(width),), np.dtype(np.int64))
-            sources = np.pad(np.arange(x.shape[axis]), width, mode)  # type: ignore[call-overload]
-            x = m.gather(x, constant(sources), axis)
+    for axis, (before, after) in enumerate(widths):
+        size = x.shape[axis]
+        check_tensor((before + size + after,), np.dtype(np.int64))
+        sources = np.pad(np.arange(size), (before, after), mode)  # type: ignore[call-overload]
+        borders = [_taken(x, border, axis) for border in (sources[:before], sources[before + size :])]
+        x = concat(borders[0], x, borders[1], axis=axis) if before or after else x
     return x
+
+
+def _taken(x: Value, indices: Array, axis: int) -> Value:
+    """A gather, but as a view if the indices are evenly spaced."""
+    steps = set(np.diff(indices).tolist()) or {1}
+    if len(steps) > 1 or not indices.size:
+        return m.gather(x, constant(indices), axis)
+    step = steps.pop()
+    from_first = m.sliced(x, {axis: slice(int(indices[0]), None, step or 1)})
+    taken = m.sliced(from_first, {axis: slice(indices.size if step else 1)})
+    return m.expand(taken, (*x.shape[:axis], indices.size, *x.shape[axis + 1 :]))
 
 
 @onnx_op("Dropout")
