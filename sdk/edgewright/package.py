@@ -10,7 +10,7 @@ import tempfile
 import weakref
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -71,6 +71,7 @@ class Manifest:
     notes: tuple[str, ...] = ()
     checked_against: str = ""  # the runtime that the self-check's expected outputs come from
     images: Mapping[str, Any] = field(default_factory=dict)  # how an image file becomes its input
+    variants: Sequence[Mapping[str, Any]] = ()  # the shapes that `shape_index` picks from, if any
     files: Mapping[str, File] = field(default_factory=dict)  # all but the manifest itself
     format: int = FORMAT
 

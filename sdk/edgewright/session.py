@@ -54,6 +54,7 @@ _FAILURES = {
     1: "weights.bin comes from another build than model.so. Deploy or unpack the package again.",
     3: "The model computed an index outside a tensor. Check the inputs that hold indices.",
 }
+_SELECTOR = "shape_index"
 _PYTHON_API = """Py_IncRef Py_DecRef PyObject_Type PyObject_Call PyObject_CallFunctionObjArgs PyTuple_GetItem
     PyLong_AsVoidPtr PyLong_FromLong PyDict_New PyDict_Size PyDict_GetItem PyDict_SetItem PyEval_SaveThread
     PyEval_RestoreThread PyCFunction_NewEx"""
@@ -137,6 +138,30 @@ def prepare_inputs(specs: Sequence[Any], inputs: Any) -> Arrays:
     return {spec.name: _prepare(spec, inputs[spec.name]) for spec in specs}
 
 
+def needs_variant(variants: Sequence[Any], inputs: Any) -> bool:
+    return bool(variants) and not (isinstance(inputs, Mapping) and _SELECTOR in inputs)
+
+
+def run_variant(
+    run: Callable[[Arrays], Arrays], specs: Sequence[Any], variants: Sequence[Any], inputs: Any
+) -> Arrays:
+    """For a model of several shapes: picks the one that the inputs have, pads them, and cuts the outputs."""
+    largest = [spec for spec in specs if spec.name != _SELECTOR]
+    given = inputs if isinstance(inputs, Mapping) else {largest[0].name: inputs}
+    shapes = {name: list(np.shape(array)) for name, array in given.items()}
+    known = [{spec.name: list(each["inputs"][spec.name]) for spec in largest} for each in variants]
+    if shapes not in known:
+        raise InputError(f"The model was built for the inputs {' or '.join(map(str, known))}, not {shapes}.")
+    index = known.index(shapes)
+    padded = {_SELECTOR: np.array(index, np.int64)}
+    for spec in largest:
+        padded[spec.name] = np.zeros(spec.shape, spec.dtype)
+        own = Spec(spec.name, tuple(shapes[spec.name]), spec.dtype)
+        padded[spec.name][tuple(map(slice, own.shape))] = _prepare(own, given[spec.name])
+    sizes = variants[index]["outputs"]
+    return {name: np.array(array[tuple(map(slice, sizes[name]))]) for name, array in run(padded).items()}
+
+
 def _prepare(spec: Any, given: Any) -> NDArray[Any]:
     dtype = np.dtype(spec.dtype)
     try:
@@ -187,6 +212,7 @@ class _Release:
                 tuple(Spec(t["name"], tuple(t["shape"]), t["dtype"], t["scale"], t["zero"]) for t in tensors)
                 for tensors in (manifest["inputs"], manifest["outputs"])
             )
+            self.variants = manifest.get("variants", ())
             self._load(manifest, threads)
         except (OSError, ValueError, KeyError) as error:
             raise InputError(f"{folder} is not a whole release ({error}). Deploy it again.") from None
@@ -222,6 +248,8 @@ class _Release:
     def otherwise(self, inputs: Any, status: int) -> Arrays:
         """What the builtin leaves to Python: converting inputs, following a refresh, and raising."""
         if status == _NOT_TAKEN and not self.successor:
+            if needs_variant(self.variants, inputs):
+                return run_variant(self.function(self.otherwise), self.inputs, self.variants, inputs)
             result = self._strictly(prepare_inputs(self.inputs, inputs))
             if isinstance(result, dict):
                 return result

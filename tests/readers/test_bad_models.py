@@ -33,7 +33,8 @@ def test_files_that_are_no_model(tmp_path):
 
 def test_a_damaged_model_is_read_or_refused_but_never_crashes(tmp_path):
     nodes = """c = Conv <pads=[1,1,1,1]> (x, W) p = MaxPool <kernel_shape=[2,2]> (c) s = Shape(p)
-               k = Constant <value_ints=[0,-1]> () r = Reshape(p, k) t = Cast <to=7> (r) y = Softmax <axis=1> (r)"""
+               k = Constant <value_ints=[0,-1]> () r = Reshape(p, k)
+               t = Cast <to=7> (r) y = Softmax <axis=1> (r)"""
     whole = Example(nodes, x=normal(1, 1, 4, 4), W=normal(1, 1, 1, 1)).model.SerializeToString()
     random, refused = np.random.default_rng(0), 0
     for _ in range(600):
@@ -48,7 +49,8 @@ def test_a_damaged_model_is_read_or_refused_but_never_crashes(tmp_path):
 
 
 def test_one_message_lists_every_unsupported_operator():
-    inner = "then_branch = a () => (float r) { r = local.Inner(x) }, else_branch = b () => (float r) { r = Abs(x) }"
+    inner = """then_branch = a () => (float r) { r = local.Inner(x) },
+               else_branch = b () => (float r) { r = Abs(x) }"""
     nodes = f"[noise] a = RandomNormalLike(x) [mine] b = local.Mine(a) d = local.Mine(b) y = If <{inner}> (c)"
     message = refusal(Example(nodes, x=normal(), c=True).model)
     for part in (
@@ -119,7 +121,8 @@ def test_wrong_shapes_and_constants():
 
 
 HUGE = 10**6
-LOOP = "y = Loop <body = b (int64 i, bool c, float[N] s) => (bool go, float[M] t) {{ go = Identity(c) {} }}> (MANY, YES, x)"
+GROWING = """y = Loop <body = b (int64 i, bool c, float[N] s) => (bool go, float[M] t)
+                       { go = Identity(c) t = Concat <axis=0> (s, x) }> (MANY, YES, x)"""
 
 
 @pytest.mark.parametrize(
@@ -139,7 +142,7 @@ LOOP = "y = Loop <body = b (int64 i, bool c, float[N] s) => (bool go, float[M] t
         "y = AveragePool <kernel_shape=[1], pads=[1000000000000,0]> (IMAGE)",
         "y = ConvTranspose <strides=[1000000000000]> (IMAGE, IMAGE)",
         "y = Split <num_outputs=1000000000000> (x)",
-        LOOP.format("t = Concat <axis=0> (s, x)"),
+        pytest.param(GROWING, id="Loop", marks=pytest.mark.slow),
         "y = local.Again(x)",
     ],
 )

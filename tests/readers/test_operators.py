@@ -16,12 +16,16 @@ def test_faults_that_other_converters_have_shipped():
     examples = {
         "transposed": Example(
             "y = ConvTranspose <strides=[2,2], pads=[1,1,1,1], output_padding=[1,1]> (x, W, B)",
-            x=normal(1, 16, 4, 4), W=normal(16, 3, 3, 3), B=normal(3),
+            x=normal(1, 16, 4, 4),
+            W=normal(16, 3, 3, 3),
+            B=normal(3),
         ),
         "old softmax": Example("y = Softmax(x)", 11, x=normal(2, 3, 4)),
-        "layout": Example("c = Conv(x, W) y = Reshape(c, S)", x=normal(1, 4, 4, 4), W=normal(4, 4, 1, 1), S=[1, 32, 2]),
+        "layout": Example(
+            "c = Conv(x, W) y = Reshape(c, S)", x=normal(1, 4, 4, 4), W=normal(4, 4, 1, 1), S=[1, 32, 2]
+        ),
         "batch": Example("y = Conv(x, W, B)", x=normal(2, 1, 2, 2), W=normal(2, 1, 1, 1), B=normal(2)),
-    }  # fmt: skip
+    }
     for counted in (0, 1):
         examples[f"divisor {counted}"] = Example(pool.format(counted), reference=True, x=ones)
     for op in ("MaxPool", "AveragePool"):
@@ -61,9 +65,15 @@ def test_old_opsets():
             "y = ReduceL2 <axes=[1,3], keepdims=0> (x)",
             "y = LRN <size=3> (x)",
         ],
-        10: ["y = Resize(x, UP)", "y = Resize(x, DOWN)", "y = Resize(x, BOTH)", "y = ThresholdedRelu(x)", "y = Shrink(x)"],
+        10: [
+            "y = Resize(x, UP)",
+            "y = Resize(x, DOWN)",
+            "y = Resize(x, BOTH)",
+            "y = ThresholdedRelu(x)",
+            "y = Shrink(x)",
+        ],
         12: ["y = Celu <alpha=2.0> (x)", "y = MeanVarianceNormalization(x)"],
-    }  # fmt: skip
+    }
     scales = {"UP": f32([1, 1, 1.5, 2]), "DOWN": f32([1, 1, 0.6, 0.75]), "BOTH": f32([1, 1, 0.6, 1.5])}
     examples = {text: Example(text, opset, x=x, **scales) for opset in nodes for text in nodes[opset]}
     check(examples)
@@ -92,7 +102,8 @@ def test_recurrent_layers_in_every_form():
 
 def test_control_flow():
     step = "body = b (int64 i, bool c, float[2,3] s) => (bool go, float[2,3] t, float[2,3] row)"
-    halve = f"{step} {{ t = Mul(s, HALF) row = MatMul(t, w) m = ReduceMax <keepdims=0> (t) go = Greater(m, least) }}"
+    halve = f"""{step} {{ t = Mul(s, HALF) row = MatMul(t, w)
+                m = ReduceMax <keepdims=0> (t) go = Greater(m, least) }}"""
     known = {"x": abs(normal(2, 3)) + 4, "w": normal(3, 3), "HALF": f32(0.5), "least": f32(0.3), "T": True}
     branches = """then_branch = a () => (float[2,3] r) { r = MatMul(x, w) },
                   else_branch = b () => (float[2,3] r) { r = Identity(x) }"""
@@ -113,14 +124,16 @@ def test_control_flow():
             "else": Example(f"y = If <{branches}> (flag)", flag=[False], **known),
             "grows": Example(f"y = Loop <{growing}> (N, T, x)", N=3, **known),
             "list": Example(
-                f"e = SequenceEmpty() l = Loop <{appending}> (N, T, e) y = ConcatFromSequence <axis=0, new_axis=1> (l)",
-                N=2, **known,
+                f"""e = SequenceEmpty() l = Loop <{appending}> (N, T, e)
+                    y = ConcatFromSequence <axis=0, new_axis=1> (l)""",
+                N=2,
+                **known,
             ),
             "nested": Example(f"y = Loop <{nested}> (n, T, x)", n=3, N=4, **known),
             "picked": Example("l = SplitToSequence <keepdims=0> (x) y = SequenceAt(l, n)", n=-1, **known),
             "function": Example("y = local.Twice <gain=2.0> (x)", functions=function, **known),
         }
-    )  # fmt: skip
+    )
 
 
 def test_sizes_that_depend_on_the_data():
@@ -129,7 +142,8 @@ def test_sizes_that_depend_on_the_data():
     detector = """found = NonMaxSuppression(boxes, scores, MOST, IOU, LEAST)
                   column = Gather <axis=1> (found, TWO) kept = Squeeze(column, ONE)
                   first = Gather(boxes, ZERO) picked = Gather(first, kept) y = Mul(picked, IOU)
-                  classes = Slice(found, ONE, TWO, ONE) real = Cast <to=1> (classes) y1 = Concat <axis=1> (y, real)"""
+                  classes = Slice(found, ONE, TWO, ONE) real = Cast <to=1> (classes)
+                  y1 = Concat <axis=1> (y, real)"""
     terms = {"MOST": [7], "IOU": f32([0.3]), "LEAST": f32([0.2]), "ZERO": 0, "ONE": [1], "TWO": [2]}
     check(
         {
@@ -148,23 +162,50 @@ def test_sizes_that_depend_on_the_data():
 def test_the_long_tail():
     image, rois = normal(2, 3, 9, 11), f32([[1, 1, 7, 6], [0, 2, 10, 8], [3, 3, 3.5, 4]])
     examples = {
-        "roi pool": Example("y = MaxRoiPool <pooled_shape=[2,3]> (x, r)", x=image, r=np.c_[f32([0, 1, 1]), rois.round()]),
-        "conv 3-D": Example("y = Conv <pads=[1,0,1,1,1,0], strides=[2,1,1], group=2> (x, W, B)", x=normal(2, 4, 5, 4, 6), W=normal(6, 2, 3, 2, 3), B=normal(6)),
+        "roi pool": Example(
+            "y = MaxRoiPool <pooled_shape=[2,3]> (x, r)", x=image, r=np.c_[f32([0, 1, 1]), rois.round()]
+        ),
+        "conv 3-D": Example(
+            "y = Conv <pads=[1,0,1,1,1,0], strides=[2,1,1], group=2> (x, W, B)",
+            x=normal(2, 4, 5, 4, 6),
+            W=normal(6, 2, 3, 2, 3),
+            B=normal(6),
+        ),
         "given groups": Example("y = Conv <group=3, strides=[2,1]> (x, w)", x=image, w=normal(12, 1, 2, 3)),
-        "transposed 3-D": Example("y = ConvTranspose <strides=[2,1,2]> (x, W)", x=normal(1, 3, 2, 3, 4), W=normal(3, 5, 3, 2, 2)),
+        "transposed 3-D": Example(
+            "y = ConvTranspose <strides=[2,1,2]> (x, W)", x=normal(1, 3, 2, 3, 4), W=normal(3, 5, 3, 2, 2)
+        ),
         "classes": Example("y = ArgMax <axis=1> (x) y1 = ArgMax <select_last_index=1> (x)", x=image.round()),
-        "given filter": Example("y = Conv <pads=[1,1,1,1], dilations=[2,1]> (x, w)", x=image, w=normal(4, 3, 3, 3)),
-        "unpool": Example("p, i = MaxPool <kernel_shape=[2,2], strides=[2,2]> (x) y = MaxUnpool <kernel_shape=[2,2], strides=[2,2]> (p, i)", x=normal(2, 3, 4, 6)),
-        "einsum": Example('y = Einsum <equation="...ij,jk,kl->l...i"> (a, b, c)', a=normal(2, 3, 4), b=normal(4, 5), c=normal(5, 2)),
+        "given filter": Example(
+            "y = Conv <pads=[1,1,1,1], dilations=[2,1]> (x, w)", x=image, w=normal(4, 3, 3, 3)
+        ),
+        "unpool": Example(
+            """p, i = MaxPool <kernel_shape=[2,2], strides=[2,2]> (x)
+               y = MaxUnpool <kernel_shape=[2,2], strides=[2,2]> (p, i)""",
+            x=normal(2, 3, 4, 6),
+        ),
+        "einsum": Example(
+            'y = Einsum <equation="...ij,jk,kl->l...i"> (a, b, c)',
+            a=normal(2, 3, 4),
+            b=normal(4, 5),
+            c=normal(5, 2),
+        ),
         "determinant": Example("y = Det(x)", x=normal(3, 6, 6)),
-        "sort": Example("y, y1 = TopK <axis=0> (x, K)", x=RANDOM.integers(0, 30, (300, 2)).astype(f32), K=[77]),
+        "sort": Example(
+            "y, y1 = TopK <axis=0> (x, K)", x=RANDOM.integers(0, 30, (300, 2)).astype(f32), K=[77]
+        ),
         "long transform": Example("y = DFT(x)", reference=True, x=normal(2, 1200, 1)),
-        "spectrogram": Example("y = STFT(x, HOP, W)", reference=True, x=normal(1, 3000, 1), HOP=256, W=normal(1024)),
+        "spectrogram": Example(
+            "y = STFT(x, HOP, W)", reference=True, x=normal(1, 3000, 1), HOP=256, W=normal(1024)
+        ),
         "softplus": Example("y = Softplus(x) y1 = Mish(x)", x=f32([-200, -20, -1, 0, 1, 20, 200])),
         "pipeline": Example(
-            """s = ai.onnx.ml.Scaler <offset=[1.0,2.0], scale=[3.0,4.0]> (x) n = ai.onnx.ml.Normalizer <norm="L2"> (s)
-               y = ai.onnx.ml.LinearRegressor <coefficients=[1.0,2.0], intercepts=[0.5]> (n)""", x=normal(3, 2)),
-    }  # fmt: skip
+            """s = ai.onnx.ml.Scaler <offset=[1.0,2.0], scale=[3.0,4.0]> (x)
+               n = ai.onnx.ml.Normalizer <norm="L2"> (s)
+               y = ai.onnx.ml.LinearRegressor <coefficients=[1.0,2.0], intercepts=[0.5]> (n)""",
+            x=normal(3, 2),
+        ),
+    }
     for options in (
         "",
         ', mode="max", sampling_ratio=2',
@@ -205,8 +246,8 @@ def test_fused_transformer_operators():
         "start": [3],
     }
     arrays |= {"ids": i32(RANDOM.integers(0, 9, (2, 5))), "E": normal(9, 32), "image": normal(1, 2, 5, 5)}
-    arrays |= {"F": normal(2, 2, 1, 1), "m": normal(3, 32), "wide": normal(2, 5, 64), "one": normal(1, 1, 64)}
-    arrays |= {"k1": normal(1, 1, 32), "pk1": past[:1], "pv1": -past[:1], "L3": i32([3]), "T4": i32(4)}
+    arrays |= {"F": normal(2, 2, 1, 1), "m": normal(3, 32), "wide": normal(2, 5, 64), "q": normal(1, 1, 64)}
+    arrays |= {"k1": normal(1, 1, 32), "pk1": past[:1], "pv1": -past[:1], "L3": i32([3])}
     arrays |= {"L": i32([4, 4]), "T": i32(5), "L1": i32([1]), "T2": i32(2), "t4": i32(4)}
     heads = "num_heads=4, kv_num_heads=2"
     nodes = [
@@ -229,7 +270,7 @@ def test_fused_transformer_operators():
         "y = ms.RotaryEmbedding <interleaved=1> (x, start, COS, SIN)",
         f"y, y1, y2 = ms.GroupQueryAttention <{heads}, do_rotary=1> (wide, k, v, , , L, T, COS, SIN)",
         f"y, y1, y2 = ms.GroupQueryAttention <{heads}, local_window_size=2> (wide, k, v, , , L, T)",
-        f"y, y1, y2 = ms.GroupQueryAttention <{heads}, do_rotary=1> (one, k1, k1, pk1, pv1, L3, t4, COS, SIN)",
-        f"y, y1, y2 = ms.GroupQueryAttention <{heads}> (one, k1, k1, pk1, pv1, L1, T2)",
+        f"y, y1, y2 = ms.GroupQueryAttention <{heads}, do_rotary=1> (q, k1, k1, pk1, pv1, L3, t4, COS, SIN)",
+        f"y, y1, y2 = ms.GroupQueryAttention <{heads}> (q, k1, k1, pk1, pv1, L1, T2)",
     ]
     check({text: Example(text.replace("ms.", "com.microsoft."), **arrays) for text in nodes})

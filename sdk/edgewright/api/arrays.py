@@ -19,6 +19,14 @@ from edgewright.package import Package
 
 def read_inputs(package: Package, path: Path, images: Mapping[str, Any]) -> tuple[Arrays, int]:
     """The file's first sample, and how many it holds. `images` overrides the package's own settings."""
+    if package.manifest.variants:
+        # The arrays' own shapes pick the variant, so they cannot also be a stack of samples.
+        try:
+            return dict(np.load(path)), 1
+        except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile):
+            raise InputError(
+                f"A model of several shapes takes a .npz keyed by input name, not {path}."
+            ) from None
     stored = Images.from_json(package.manifest.images)
     if images and not images.get("fold"):
         stored = Images.from_json({**package.manifest.images, **images})

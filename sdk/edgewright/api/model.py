@@ -126,7 +126,7 @@ def check_model_file(path: StrPath) -> Path:
 def load(
     source: Any,
     *,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Mapping[str, Any] | None = None,
     fixed: Mapping[str, ArrayLike] | None = None,
     states: Mapping[str, str] | None = None,
     example_inputs: Any = None,
@@ -138,7 +138,8 @@ def load(
 
     `shapes` pins open dimensions, and `fixed` turns inputs into constants. `states` maps an input to the
     output that it takes on the next run; both then stay on the device. A torch module needs example inputs.
-    `trust` lets a .pt2 file run code of its own as it loads.
+    `trust` lets a .pt2 file run code of its own as it loads. An input of an ONNX model may have a list of
+    shapes, which then share one package.
     """
     from edgewright.passes import simplify
 
@@ -159,13 +160,15 @@ def _read_circle(file: Path, shapes: Mapping[str, Sequence[int]], fixed: Mapping
 
     if fixed:
         raise InputError(f"Inputs of {file} cannot be fixed. Convert it to .onnx first.")
+    if any(np.ndim(shape[0]) for shape in shapes.values() if len(shape)):
+        raise InputError(f"{file} takes one shape for each input. Only an ONNX model can have several.")
     return Source(read_circle(file, shapes), path=file)
 
 
 def _read_onnx(
     source: Any,
     file: Path | None,
-    shapes: Mapping[str, Sequence[int]] | None,
+    shapes: Mapping[str, Any] | None,
     fixed: Mapping[str, ArrayLike],
     torch_options: tuple[Any, Mapping[str, Any] | None, bool],
 ) -> Source:
@@ -174,6 +177,7 @@ def _read_onnx(
     from edgewright.formats.onnx.inputs import read_inputs
     from edgewright.formats.onnx.loading import load_onnx
     from edgewright.formats.onnx.reader import read_onnx
+    from edgewright.formats.onnx.variants import Variant, shape_sets, with_variants
     from edgewright.formats.torch import to_onnx
 
     in_torch = None
@@ -186,8 +190,13 @@ def _read_onnx(
         proto, in_torch = exported.onnx, exported.run
     else:
         raise InputError(f"A {type(source).__name__} is not a model. Give a path, a ModelProto or a module.")
-    graph = read_onnx(proto, shapes, fixed)
-    values = read_inputs(proto.graph, shapes or {}, fixed)[0]
+    sets = shape_sets(shapes or {})
+    shapes = sets[0]
+    variants: tuple[Variant, ...] = ()
+    if len(sets) > 1:
+        (proto, variants), shapes, file = with_variants(proto, sets, fixed), {}, None
+    graph = replace(read_onnx(proto, shapes, fixed), variants=variants)
+    values = read_inputs(proto.graph, shapes, fixed)[0]
     return Source(graph, proto, in_torch, file, {name: np.array(values[name].array) for name in fixed})
 
 

@@ -36,7 +36,7 @@ Result = TypeVar("Result")
 class Recipe:
     path: str
     name: str | None = None
-    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    shapes: Mapping[str, Any] = field(default_factory=dict)
     fixed: Mapping[str, Any] = field(default_factory=dict)
     states: Mapping[str, str] = field(default_factory=dict)
     trust: bool = False

@@ -75,6 +75,7 @@ def assemble(
         notes=(*graph.notes, *payload.notes),
         checked_against=check.reference,
         images=images,
+        variants=graph.variants,
     )
     seal(folder, manifest)
 

@@ -220,7 +220,10 @@ def _same_model(a: str, b: str) -> bool:
     return Path(a).resolve() == Path(b).resolve()
 
 
-def parse_shape(name: str, shape: str | list[Any]) -> tuple[int, ...]:
+def parse_shape(name: str, shape: str | list[Any]) -> tuple[Any, ...]:
+    """Several shapes are written with slashes between them."""
+    if isinstance(shape, str) and "/" in shape:
+        return tuple(parse_shape(name, each) for each in shape.split("/"))
     sizes = shape.lower().replace(",", "x").split("x") if isinstance(shape, str) else list(map(str, shape))
     if not all(size.strip().isdecimal() for size in sizes):
         raise InputError(f"{shape!r} is no shape for {name!r}. Write it as in --shape {name}=1x3x224x224.")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from edgewright.devices.protocol import U64, Field, Kind, Runner
 from edgewright.errors import InputError
 from edgewright.package import Package
-from edgewright.session import prepare_inputs
+from edgewright.session import needs_variant, prepare_inputs, run_variant
 
 _MAX_THREADS = 255
 _MAX_COUNT = 1 << 31
@@ -71,6 +71,8 @@ class RemoteSession:
 
     def run(self, inputs: Any, /) -> dict[str, NDArray[Any]]:
         """One inference, from arrays or torch tensors by input name to new arrays by output name."""
+        if needs_variant(variants := self.package.manifest.variants, inputs):
+            return run_variant(self.run, self.inputs, variants, inputs)
         reply = self._call(Kind.RUN, *self._input_bytes(inputs))
         self.last_run_ms = int.from_bytes(reply[:8], "little") / 1e6
         outputs, at = {}, 8

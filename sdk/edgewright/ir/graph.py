@@ -146,6 +146,8 @@ class Graph:
     # An output whose size depends on the data -> the output that holds its count, and the axis.
     counts: dict[str, tuple[str, int]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # what the user should know of how the model was read
+    # With several shapes in one graph: for each, the shapes of its "inputs" and of its "outputs".
+    variants: tuple[dict[str, dict[str, Shape]], ...] = ()
 
     @cached_property
     def nodes(self) -> list[Node]:

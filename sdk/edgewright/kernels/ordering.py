@@ -101,7 +101,7 @@ def scatter(f: Frame, group: Group) -> None:
 
 @kernel("suppress", when=lambda node: node.inputs[1].dtype == SINGLE)
 def suppress(f: Frame, group: Group) -> None:
-    """Keeps a list of the candidates, which each pick shortens: most boxes score too low to be looked at twice."""
+    """Keeps a list of the candidates, which each pick shortens: most boxes are looked at only once."""
     node, c = group.output.producer, Scalars(f)
     (images, classes, size), bound = node.inputs[1].shape, node.attrs["bound"]
     boxes, scores, limit, overlap, floor, taken, picked = map(f.pointer, node.inputs + node.outputs)

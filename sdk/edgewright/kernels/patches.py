@@ -1,4 +1,4 @@
-"""A float convolution that the packed kernels cannot take, such as one with a computed filter, as a product."""
+"""A float convolution that the packed kernels cannot take, as with a computed filter, becomes a product."""
 
 import itertools
 import math

@@ -198,7 +198,11 @@ def seeded_run(graph: Graph, count: int) -> tuple[list[Arrays], list[Arrays]]:
 def seeded_inputs(graph: Graph, count: int, plain: int | None) -> list[Arrays]:
     random = np.random.default_rng(0)
     taken = {name: value for name, value in graph.inputs.items() if name not in graph.states}
-    return [{name: _seeded(value, random, plain) for name, value in taken.items()} for _ in range(count)]
+    runs = range(max(count, len(graph.variants)))
+    feeds = [{name: _seeded(value, random, plain) for name, value in taken.items()} for _ in runs]
+    for index, feed in enumerate(feeds if graph.variants else ()):
+        feed["shape_index"] = np.asarray(index % len(graph.variants), np.int64)
+    return feeds
 
 
 def _seeded(value: Value, random: np.random.Generator, plain: int | None) -> Array:

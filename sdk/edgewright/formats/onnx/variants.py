@@ -6,6 +6,7 @@ shapes, so that every runtime and every check takes it as it is.
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -20,14 +21,26 @@ from edgewright.ir.graph import Graph, Shape, Value
 
 SELECTOR = "shape_index"
 MAX_VARIANTS = 16
+Shapes = Mapping[str, Sequence[int] | Sequence[Sequence[int]]]
 Variant = dict[str, dict[str, Shape]]  # the shapes of its "inputs" and of its "outputs"
+
+
+def shape_sets(shapes: Shapes) -> list[dict[str, Any]]:
+    """An input may have a list of shapes. The first of each list go together, then the second, and so on."""
+    lists = {name: list(each) for name, each in shapes.items() if len(each) and np.ndim(each[0])}
+    if len(set(map(len, lists.values()))) > 1:
+        raise InputError(
+            f"{', '.join(map(repr, lists))} must each have the same number of shapes, or just one"
+        )
+    picks = zip(*lists.values(), strict=True)
+    return [{**shapes, **dict(zip(lists, pick, strict=True))} for pick in picks] or [dict(shapes)]
 
 
 def with_variants(
     model: onnx.ModelProto, shapes: Sequence[Mapping[str, Sequence[int]]], fixed: Mapping[str, ArrayLike]
 ) -> tuple[onnx.ModelProto, tuple[Variant, ...]]:
-    if not 1 < len(shapes) <= MAX_VARIANTS:
-        raise InputError(f"a package holds from 2 to {MAX_VARIANTS} sets of shapes, not {len(shapes)}")
+    if len(shapes) > MAX_VARIANTS:
+        raise InputError(f"a package holds at most {MAX_VARIANTS} sets of shapes, not {len(shapes)}")
     graphs = [read_onnx(model, each, fixed) for each in shapes]
     supported(not graphs[0].counts, "more than one shape for a model whose outputs' sizes depend on the data")
     supported(opsets_of(model.opset_import).get("", 0) >= 11, "more than one shape before opset 11")

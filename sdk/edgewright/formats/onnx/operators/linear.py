@@ -100,7 +100,7 @@ def conv(
 
 
 def _conv_by_slices(x: Value, w: Value, bias: Value | None, window: Window, groups: int) -> Value:
-    """A 3-D convolution on the 2-D kernels: each output slice is an image, and the slices it reads are channels."""
+    """3-D on the 2-D kernels: each output slice is an image, and the slices that it reads are channels."""
     taps, stride, dilation = window.taps[0], window.strides[0], window.dilations[0]
     depth = window.positions(x.shape[2:])[0]
     padded = m.pad(x, [(0, 0), (0, 0), window.pads[0], (0, 0), (0, 0)])
