@@ -12,6 +12,9 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Two workers share the cores, and these libraries spin while they wait for one.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Kept between runs, and apart from the user's. zig's own cache stays put when a test moves HOME.
 os.environ.setdefault("EDGE_CACHE", str(ROOT / ".edge_cache"))
 os.environ.setdefault("ZIG_GLOBAL_CACHE_DIR", str(Path.home() / ".cache/zig"))

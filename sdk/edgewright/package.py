@@ -70,6 +70,7 @@ class Manifest:
     macs: int = 0
     notes: tuple[str, ...] = ()
     checked_against: str = ""  # the runtime that the self-check's expected outputs come from
+    unchecked: tuple[str, ...] = ()  # outputs that the self-check cannot judge
     images: Mapping[str, Any] = field(default_factory=dict)  # how an image file becomes its input
     variants: Sequence[Mapping[str, Any]] = ()  # the shapes that `shape_index` picks from, if any
     files: Mapping[str, File] = field(default_factory=dict)  # all but the manifest itself
@@ -87,7 +88,7 @@ class Manifest:
             for key in ("inputs", "outputs", "states"):
                 table[key] = tuple(Tensor(**one | {"shape": tuple(one["shape"])}) for one in table[key])
             table["files"] = {name: File(**file) for name, file in table["files"].items()}
-            table |= {key: tuple(table[key]) for key in ("features", "notes")}
+            table |= {key: tuple(table.get(key, ())) for key in ("features", "notes", "unchecked")}
             manifest = Manifest(**{f.name: table[f.name] for f in fields(Manifest) if f.name in table})
             too_big = sum(file.size for file in manifest.files.values()) > MAX_BYTES
             check_name(manifest.name)
@@ -150,7 +151,7 @@ class Package:
 
     @cached_property
     def steps(self) -> list[dict[str, Any]]:
-        """The native runtime's steps, as `codegen.library.Step` describes them."""
+        """The layers, as `codegen.library.Step` describes them. onnxruntime has none."""
         return json.loads((self.folder / "steps.json").read_bytes()) if "steps.json" in self.files else []
 
     def cases(self) -> tuple[list[Arrays], list[Arrays]]:

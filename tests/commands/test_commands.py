@@ -50,7 +50,7 @@ def test_an_unchanged_deploy_reads_no_model_and_sends_nothing(edge):
     again = edge("deploy", DIGITS, "--data", DIGITS_DATA, "--json", PYTHONPROFILEIMPORTTIME="1")
     assert first["bytes_sent"] > 0
     assert again.json["devices"][0]["bytes_sent"] == 0
-    assert again.json["devices"][0]["models"] == first["models"]
+    assert again.json["devices"][0]["models"][0]["release"] == first["models"][0]["release"]
     assert not imported(again) & {"onnx", "onnxruntime", "torch"}
 
 

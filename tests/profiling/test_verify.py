@@ -62,6 +62,25 @@ def test_outputs_whose_size_depends_on_the_data(device):
     assert (result.ok, result.reference) == (True, "onnxruntime")
 
 
+def test_a_ranking_of_near_ties_is_left_to_real_samples(device):
+    random = np.random.default_rng(0)
+    text = """net (float[1, 64] x) => (float[1, 4000] s, int64[1, 2000] order, int64[1, 1] best) {
+        s = MatMul(x, w)  top, order = TopK(s, k)  best = ArgMax <axis=1> (s)
+    }"""
+    model = ew.load(parse(text, w=random.normal(size=(64, 4000)).astype(np.float32), k=np.int64([2000])))
+    package = ew.build(model)
+    assert package.manifest.unchecked == ("order",)
+    assert "'order' turns on near-ties" in package.manifest.notes[0]
+    device.deploy(package).close()
+    seeded = ew.verify(package, device, model)
+    assert [verdict.name for verdict in seeded.comparison.verdicts] == ["s", "best"]
+    assert seeded.ok
+    assert "but for 'order'" in seeded.inputs
+    assert (
+        len(ew.verify(package, device, model, {"x": np.ones((1, 64), np.float32)}).comparison.verdicts) == 3
+    )
+
+
 @pytest.mark.slow
 def test_a_torch_module_stands_beside_both_references(device):
     import torch

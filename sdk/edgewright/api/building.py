@@ -18,7 +18,7 @@ from edgewright.errors import EdgeError, InputError
 from edgewright.files import StrPath, write_file
 from edgewright.formats.images import Images
 from edgewright.kernels.choices import Choices
-from edgewright.measure.source import EVALUATOR, seeded_run
+from edgewright.measure.source import EVALUATOR, on_knife_edge, seeded_run, without
 from edgewright.package import Package, check_name
 from edgewright.progress import Progress, silent
 from edgewright.targets.boards import Board, find_board
@@ -94,10 +94,12 @@ def fill_release(
 
 def self_check(model: Model, verify: bool) -> SelfCheck:
     inputs, outputs = seeded_run(model.graph, 2 if model.graph.states else 1)
+    own = SelfCheck(inputs, outputs, EVALUATOR, on_knife_edge(model.graph, inputs, outputs))
     # The quantizer has held its model to the source on real samples. On noise, that would show nothing.
     if not verify or model.quantization:
-        return SelfCheck(inputs, outputs, EVALUATOR)
-    answer, comparison = model.source.judge(model.criteria, list(map(model.source_inputs, inputs)), outputs)
+        return own
+    criteria = without(model.criteria, own.unchecked)
+    answer, comparison = model.source.judge(criteria, list(map(model.source_inputs, inputs)), outputs)
     if not comparison.ok:
         raise EdgeError(
             f"As it was read, {model.name} differs from {answer.runtime} on seeded inputs: "
@@ -105,8 +107,8 @@ def self_check(model: Model, verify: bool) -> SelfCheck:
             "inputs, pass --no-verify, and check it with --data."
         )
     if any(node.quantized for node in model.graph.nodes):
-        return SelfCheck(inputs, outputs, EVALUATOR)  # whose bits a device must give
-    return SelfCheck(inputs, answer.outputs, answer.runtime)
+        return own  # whose bits a device must give
+    return replace(own, outputs=answer.outputs, reference=answer.runtime)
 
 
 def export_c(

@@ -14,10 +14,10 @@ from edgewright.formats.samples import Samples, load_samples
 from edgewright.ir import Graph, Quant, Value, placeholder
 from edgewright.measure import profile as profiling
 from edgewright.measure.compare import Comparison, Criteria, compare
-from edgewright.measure.layers import measure_peak
+from edgewright.measure.layers import measure_peak, under_node_names
 from edgewright.measure.profile import Profile, Rival
 from edgewright.measure.references import time_on_host
-from edgewright.measure.source import DRAWS, EVALUATOR, Arrays, seeded_inputs
+from edgewright.measure.source import DRAWS, EVALUATOR, Arrays, seeded_inputs, without
 from edgewright.measure.verify import Verification, layer_errors, run_all, worst_error
 from edgewright.package import Package, Tensor
 from edgewright.progress import Progress, silent
@@ -73,6 +73,8 @@ def profile(
     noise = {layer.step: layer.snr_db for layer in verification.layers}
     layers = [replace(layer, snr_db=noise.get(step)) for step, layer in enumerate(result.layers)]
     result = replace(result, device=device.name, layers=layers, verification=verification.to_json())
+    if model and result.runtime == "onnxruntime":
+        result = replace(result, layers=under_node_names(layers, model.source.graph))
     if model:
         progress("Timing the source model on this host", 0, 0)
         result = replace(result, references=list(_references(result, model, feed, outputs, seconds)))
@@ -99,23 +101,25 @@ def _feeds(package: Package, data: Any, count: int) -> list[Arrays]:
 def _verify(session: RemoteSession, model: Model | None, data: Any, progress: Progress) -> Verification:
     progress("Comparing with the source model", 0, 0)
     package = session.package
+    unchecked = package.manifest.unchecked if model is None or data is None else ()
+    seeded = "seeded inputs" + "".join(f", but for {name!r}" for name in unchecked)
     # On noise, a model that was quantized for real samples need not be near its source.
     if model is None or (model.quantization and data is None):
         feeds, expected = package.cases()
         budget = None if package.manifest.precision == "fp32" else DEFAULT_SNR_DB
         criteria = Criteria.of(Graph({}, _values(package.manifest.outputs)), budget)
-        comparison = compare(criteria, expected, run_all(session, feeds))
+        comparison = compare(without(criteria, unchecked), expected, run_all(session, feeds))
         reference = package.manifest.checked_against or EVALUATOR
-        return Verification(reference, "the package's seeded inputs", session.emulated, comparison)
+        return Verification(reference, f"the package's {seeded}", session.emulated, comparison)
     feeds = _feeds(package, data, EMULATED_SAMPLES if session.emulated else SAMPLES)
     for_source = [model.source_inputs(feed) for feed in feeds]
     actual = run_all(session, feeds)
-    answer, comparison = model.source.judge(model.criteria, for_source, actual)
+    answer, comparison = model.source.judge(without(model.criteria, unchecked), for_source, actual)
     # The layers are shown for the first sample that fails. A state makes only the very first repeatable.
     passes = (compare(model.criteria, [a], [b]).ok for a, b in zip(answer.outputs, actual, strict=True))
     index = 0 if model.graph.states else next((i for i, ok in enumerate(passes) if not ok), 0)
     layers = layer_errors(session, model.source, feeds[index], for_source[index])
-    inputs = "seeded inputs" if data is None else f"{len(feeds)} sample{'s' * (len(feeds) > 1)}"
+    inputs = seeded if data is None else f"{len(feeds)} sample{'s' * (len(feeds) > 1)}"
     return Verification(
         answer.runtime, inputs, session.emulated, comparison, tuple(layers), model.criteria.snr_db
     )

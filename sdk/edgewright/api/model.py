@@ -18,7 +18,7 @@ from edgewright.files import StrPath, suggest, write_file
 from edgewright.formats.images import Images, fold_pixels
 from edgewright.ir import Graph, evaluate
 from edgewright.measure.compare import Criteria
-from edgewright.measure.source import Arrays, Source, as_source_takes
+from edgewright.measure.source import Arrays, Source, as_source_takes, without
 from edgewright.package import Tensor, check_name
 
 if TYPE_CHECKING:
@@ -66,8 +66,7 @@ class Model:
         """What its outputs are held to, beside the source model's."""
         half = HALF_SNR_DB if uses_half(self.graph) else None
         criteria = self.quantization.criteria if self.quantization else Criteria.of(self.graph, half)
-        hidden = self.graph.states.values()
-        return replace(criteria, parts=tuple(part for part in criteria.parts if part.output not in hidden))
+        return without(criteria, self.graph.states.values())
 
     def with_pixels(self, images: Images) -> Model:
         """The model with the image preparation folded in, so that it takes uint8 RGB as [N, H, W, C]."""

@@ -12,10 +12,9 @@ from edgewright.build.runner import RUNNER_FLAGS, plan_files, runner_sources
 from edgewright.build.runtimes import Job, find_runtime
 from edgewright.build.toolchain import Toolchain, compile_c
 from edgewright.codegen.header import caller_tensors
-from edgewright.ir import Array, Graph, Node, Value
-from edgewright.ir.integer import sums_integers
+from edgewright.ir import Array, Graph, Value
+from edgewright.ir.integer import reproducible
 from edgewright.ir.linear import macs
-from edgewright.ir.operator import OPERATORS
 from edgewright.package import Manifest, Tensor, seal
 from edgewright.quantize.half import is_half_product
 from edgewright.targets.boards import Board
@@ -25,6 +24,11 @@ HALF_TOLERANCE = 2e-2
 # Where arithmetic differs in its last bit, a rounding flips, and the layers after it spread that to the size
 # of the quantization noise itself. This catches a broken runtime; samples judge the accuracy.
 INEXACT_TOLERANCE = 0.25
+_ANYTHING = 1e300
+_UNCHECKED = (
+    "On seeded inputs, output {!r} turns on near-ties, so the self-check leaves it out. "
+    "Check it on real samples with `edge verify --data`."
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class SelfCheck:
     inputs: Sequence[Mapping[str, Array]]
     outputs: Sequence[Mapping[str, Array]]
     reference: str
+    unchecked: tuple[str, ...] = ()  # outputs that a rounding could change by any amount, on these inputs
 
 
 def assemble(
@@ -48,7 +53,10 @@ def assemble(
             ([given[n] for n in inputs], [np.asarray(wanted[n], value.dtype) for n, value in outputs.items()])
             for given, wanted in zip(check.inputs, check.outputs, strict=True)
         ],
-        [_allowed(value, [run[n] for run in check.outputs], share) for n, value in outputs.items()],
+        [
+            _ANYTHING if n in check.unchecked else _allowed(value, [run[n] for run in check.outputs], share)
+            for n, value in outputs.items()
+        ],
         threads=job.threads,
         arena_bytes=payload.arena_bytes,
         state_bytes=payload.state_bytes,
@@ -72,7 +80,8 @@ def assemble(
         arena_bytes=payload.arena_bytes,
         state_bytes=payload.state_bytes,
         macs=sum(map(macs, graph.nodes)),
-        notes=(*graph.notes, *payload.notes),
+        notes=(*graph.notes, *payload.notes, *map(_UNCHECKED.format, check.unchecked)),
+        unchecked=check.unchecked,
         checked_against=check.reference,
         images=images,
         variants=graph.variants,
@@ -124,15 +133,7 @@ def _tolerance(graph: Graph, exact: bool) -> float:
     rounding = [node for node in graph.nodes if node.quantized]
     if not rounding:
         return HALF_TOLERANCE if uses_half(graph) else FLOAT_TOLERANCE
-    return FLOAT_TOLERANCE if exact and all(map(_reproducible, graph.nodes)) else INEXACT_TOLERANCE
-
-
-def _reproducible(node: Node) -> bool:
-    """Whether every board gives the evaluator's bits for it."""
-    single_step = (
-        node.op in ("convert", "cast", "add", "sub", "mul", "clip") or node.attrs.get("kind") == "max"
-    )
-    return single_step or OPERATORS[node.op].kind == "movement" or sums_integers(node)
+    return 0.0 if exact and all(map(reproducible, graph.nodes)) else INEXACT_TOLERANCE
 
 
 def _allowed(value: Value, expected: Sequence[Array], share: float) -> float:
@@ -141,5 +142,5 @@ def _allowed(value: Value, expected: Sequence[Array], share: float) -> float:
         largest = np.abs(numbers - value.quant.spread(value.shape)[1]).max(initial=0)
         return float(share * largest + 2) if share == INEXACT_TOLERANCE else 0.0
     if value.dtype.kind != "f":  # an index may flip with a rounding, and then by any amount
-        return float(np.iinfo(np.int64).max) if share > FLOAT_TOLERANCE else 0.0
+        return _ANYTHING if share > FLOAT_TOLERANCE else 0.0
     return share * (float(np.abs(numbers[np.isfinite(numbers)]).max(initial=0)) or 1e-3)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from edgewright.ir import Graph
 from edgewright.targets.boards import Peak
 
 if TYPE_CHECKING:
@@ -45,7 +46,8 @@ def measure_peak(session: RemoteSession) -> Peak:
 
 def time_layers(session: RemoteSession, feed: Mapping[str, Any], runs: int) -> list[Layer]:
     if steps := session.package.steps:
-        times = np.median(session.time_steps(runs), axis=0)
+        cold = int(session.package.manifest.runtime != "native")  # their steps load on first use
+        times = np.median(session.time_steps(runs + cold)[cold:], axis=0)
         layers = [_native(step, float(ms)) for step, ms in zip(steps, times, strict=True)]
     elif session.package.manifest.runtime == "onnxruntime":
         session.load(profiling=True)
@@ -81,6 +83,26 @@ def onnxruntime_layers(trace: str) -> list[Layer]:
         precision = first_type.replace("float16", "fp16").replace("float", "fp32")
         layers.append(Layer(source, [source], details["op_name"], precision, ms, 0.0, _macs(details), moved))
     return layers
+
+
+def under_node_names(layers: list[Layer], graph: Graph) -> list[Layer]:
+    """onnxruntime names a node that it has rewritten after its result. This finds the source's own."""
+    makers = {value.name: node for node in graph.nodes for value in node.outputs}
+    taken = {name for node in graph.nodes for name in node.sources}
+    order = {node: index for index, node in enumerate(graph.nodes)}
+
+    def renamed(layer: Layer) -> Layer:
+        if layer.name in taken or layer.name not in makers:
+            return layer
+        chain = [makers[layer.name]]
+        while "Conv" in layer.kernel and chain[0].op != "conv":
+            if not (earlier := [value.node for value in chain[0].inputs if value.node]):
+                return layer
+            chain.insert(0, min(earlier, key=lambda node: (node.op != "conv", -order[node])))
+        sources = list(dict.fromkeys(name for node in chain for name in node.sources))
+        return replace(layer, name=sources[0], sources=sources) if sources else layer
+
+    return list(map(renamed, layers))
 
 
 def _macs(details: Mapping[str, Any]) -> int | None:
