@@ -44,11 +44,12 @@ def round_once(x: Value, result: Value) -> Value:
 @rule(Op("mul", Op("clip", "x", name="clipped"), Const("factor")))
 def clip_last(x: Value, clipped: Value, factor: Value) -> Value | None:
     """Moves an activation next to the rounding, which clips anyway."""
-    if not uniform(factor) or not 0 < (scale := factor.array.flat[0]) < np.inf:
+    with np.errstate(all="ignore"):
+        low, high = (np.float32(clipped.producer.attrs[end]) * factor.array for end in ("low", "high"))
+    alike = factor.dtype == np.float32 and factor.size and low.min() == low.max() and high.min() == high.max()
+    if not alike or not ((factor.array > 0) & np.isfinite(factor.array)).all():
         return None
-    return clip(
-        mul(x, factor), *(float(np.float32(clipped.producer.attrs[end]) * scale) for end in ("low", "high"))
-    )
+    return clip(mul(x, factor), float(low.min()), float(high.min()))
 
 
 @rule(Op("clip", Op("clip", "x", name="inner"), name="outer"))

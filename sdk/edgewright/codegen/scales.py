@@ -10,7 +10,7 @@ from edgewright.ir.graph import Array, Value, constant
 from edgewright.ir.operator import apply
 from edgewright.ir.rewrite import Const, Op, rule
 
-SUMS = Op("cast", Op("dense"), name="sums")
+SCALED = Op("mul", Op("cast", Op("dense"), name="sums"), Const("scale"))
 FILTERED = Op(("depthwise", "dense"), "x", name="y")
 
 
@@ -30,15 +30,26 @@ def _rounds_freely(y: Value) -> bool:
     return filter.weights.dtype == np.float32 and not filter.exact
 
 
-@rule(Op("depthwise", Op("clip", Op("mul", SUMS, Const("scale")), name="clipped"), name="y"))
-def scale_into_next(sums: Value, scale: Value, clipped: Value, y: Value) -> Value | None:
-    scales, filter, ends = _by_channel(scale, sums), y.producer.attrs["filter"], clipped.producer.attrs
+def _scaled_inputs(y: Value, x: Value, scales: Array) -> Value:
+    filter = y.producer.attrs["filter"]
+    return apply("depthwise", x, filter=replace(filter, weights=filter.weights * scales[:, None, None, None]))
+
+
+@rule(Op("depthwise", SCALED, name="y"))
+def scale_into_next(sums: Value, scale: Value, y: Value) -> Value | None:
+    scales = _by_channel(scale, sums)
+    return _scaled_inputs(y, sums, scales) if scales is not None and _rounds_freely(y) else None
+
+
+@rule(Op("depthwise", Op("clip", SCALED, name="clipped"), name="y"))
+def scale_through_relu(sums: Value, scale: Value, clipped: Value, y: Value) -> Value | None:
+    scales, ends = _by_channel(scale, sums), clipped.producer.attrs
     if scales is None or ends["low"] != 0 or ends["high"] < 0 or not _rounds_freely(y):
         return None
     x = clip(sums, 0)
     if ends["high"] != math.inf:
         x = apply("cap", x, constant(ends["high"] / scales, np.float32))
-    return apply("depthwise", x, filter=replace(filter, weights=filter.weights * scales[:, None, None, None]))
+    return _scaled_inputs(y, x, scales)
 
 
 @rule(Op("mul", FILTERED, Const("scale")))
@@ -50,4 +61,4 @@ def scale_into_last(x: Value, y: Value, scale: Value) -> Value | None:
     return apply(y.producer.op, x, filter=scaled)
 
 
-RULES = (scale_into_next, scale_into_last)
+RULES = (scale_into_next, scale_through_relu, scale_into_last)
