@@ -6,11 +6,13 @@ import weakref
 from typing import TYPE_CHECKING, Any, Self
 
 from edgewright.devices.connection import Connection, Limits
+from edgewright.devices.firmware import boot
+from edgewright.devices.local import LocalConnection
 from edgewright.devices.prompts import Prompts
 from edgewright.devices.protocol import Runner
 from edgewright.devices.remote import RemoteSession
 from edgewright.devices.store import Deployment, Installed, Store, shell_folder
-from edgewright.devices.upload import KEEP, Activation
+from edgewright.devices.upload import KEEP, RUNNER, Activation
 from edgewright.errors import InputError
 from edgewright.files import StrPath
 from edgewright.package import Package
@@ -113,11 +115,30 @@ class Device:
         self, package: Package | StrPath, activation: Activation | None, progress: Progress | None
     ) -> DeviceSession:
         package = as_package(package)
-        runner, deployment = self._open_store().install(package, activation, progress or silent)
+        if package.manifest.os == "none":
+            runner, deployment = self._boot(package, activation, progress or silent)
+        else:
+            runner, deployment = self._open_store().install(package, activation, progress or silent)
         self.bytes_sent += deployment.bytes_sent
         session = DeviceSession(runner, package, deployment)
         self._sessions.add(session)
         return session
+
+    def _boot(
+        self, package: Package, activation: Activation | None, progress: Progress
+    ) -> tuple[Runner, Deployment]:
+        """An emulated microcontroller has no store: its release lasts as long as the session."""
+        if not (self.emulated and isinstance(self._connection, LocalConnection)):
+            raise InputError(
+                f"Board {package.manifest.board} is a microcontroller, which only --device emulator runs. "
+                "For your own firmware, write a library: edge build -o libNAME.a."
+            )
+        if activation and activation.after_activate:
+            raise InputError("A microcontroller has no shell to run after_activate in.")
+        self.require_fit(package)
+        progress("Checking" if activation else "Starting", 0, 0)
+        runner = boot(self._connection, package, check=activation is not None)
+        return runner, Deployment(package.name, package.release, None, package.files[RUNNER].size, True)
 
 
 def as_package(package: Package | StrPath) -> Package:
@@ -149,8 +170,6 @@ def connect(
         shell_folder(remote_dir)
     connection: Connection
     if target == "local":
-        from edgewright.devices.local import LocalConnection
-
         connection = LocalConnection(limits)
     elif target == "emulator":
         from edgewright.devices.emulator import EmulatorConnection

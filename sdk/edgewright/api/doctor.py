@@ -54,7 +54,8 @@ def _compiler(board: Board, toolchain: str) -> Finding:
     what = f"Compiler for {board.name}"
     try:
         tools = find_toolchain(board, toolchain)
-        compile_c({"main.c": "int main(void) { return 0; }\n"}, board, "program", toolchain=tools)
+        main = {"main.c": "int main(void) { return 0; }\n"}
+        compile_c(main, board, "static" if board.os == "none" else "program", toolchain=tools)
     except EdgeError as error:
         return Finding(what, False, str(error), needed=True)
     version = subprocess.run([*tools.cc, "--version"], capture_output=True, text=True).stdout

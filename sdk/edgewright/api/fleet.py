@@ -39,6 +39,8 @@ class Outcome:
     models: list[dict[str, Any]] = field(default_factory=list)
     bytes_sent: int = 0
     latency_ms: float | None = None
+    instructions: int | None = None  # these two on a microcontroller
+    memory: dict[str, int] | None = None
     seconds: float = 0.0
 
     @property
@@ -58,6 +60,8 @@ class Outcome:
             "board",
             "canary",
             "latency_ms",
+            "instructions",
+            "memory",
             "seconds",
         )
         return {**{key: getattr(self, key) for key in keys}, "error": self.error and str(self.error)}
@@ -246,6 +250,8 @@ def deploy_fleet(
             if done.changed:
                 outcome.progress("Timing")
                 outcome.latency_ms = _latency(session, briefly=len(targets) > 1)
+            if session.counts:
+                outcome.instructions, outcome.memory = session.count()[0], session.footprint()
 
     outcomes = on_each(ordered, deploy, connect=connect, parallel=parallel, watch=watch, ended=canaries.end)
     return sorted(outcomes, key=lambda outcome: targets.index(outcome.device))

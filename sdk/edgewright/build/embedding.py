@@ -39,11 +39,12 @@ def c_name(name: str) -> str:
 def c_sources(library: Library, board: Board, embed_weights: bool) -> dict[str, str]:
     """Everything to compile, by file name."""
     name = library.name
+    shared = ["edge_model.h", *(["pool.h", "pool.c"] if board.os != "none" else [])]
     sources = {
         f"{name}.h": library.header + _declarations(name, board, embed_weights),
         f"{name}.c": library.source,
         f"{name}_cpu.c": _cpu_check(name, board),
-        **{file: resource(f"runners/{file}").read_text() for file in ("edge_model.h", "pool.h", "pool.c")},
+        **{file: resource(f"runners/{file}").read_text() for file in shared},
     }
     if embed_weights:
         sources[f"{name}_weights.c"] = "".join(_weights(name, library.weights))
@@ -78,13 +79,16 @@ const char *{name}_check_cpu(void);
 
 
 def _weights(name: str, weights: bytes) -> Iterator[str]:
-    """As 64-bit words, which compilers read several times faster than bytes."""
-    words = np.frombuffer(weights + bytes(-len(weights) % 32), "<u8").reshape(-1, 4)
     yield f'#include "{name}.h"\n\n'
     yield f"__attribute__((aligned(EDGE_ALIGNMENT))) const uint64_t {name}_weights[] = {{\n"
-    for a, b, c, d in words.tolist():
-        yield f"    {a:#018x}, {b:#018x}, {c:#018x}, {d:#018x},\n"
+    yield from c_words(weights)
     yield "};\n"
+
+
+def c_words(content: bytes) -> Iterator[str]:
+    """The lines of an initialiser. Compilers read 64-bit words several times faster than bytes."""
+    for a, b, c, d in np.frombuffer(content + bytes(-len(content) % 32), "<u8").reshape(-1, 4).tolist():
+        yield f"    {a:#018x}, {b:#018x}, {c:#018x}, {d:#018x},\n"
 
 
 def _cpu_check(name: str, board: Board) -> str:
@@ -118,6 +122,13 @@ def _cpu_check(name: str, board: Board) -> str:
 
 def cmake_file(name: str, board: Board, embed_weights: bool) -> str:
     units = " ".join(f"{name}{part}.c" for part in ["", "_cpu", *(["_weights"] if embed_weights else [])])
+    if board.os == "none":  # the firmware's own project sets the core's flags
+        return f"""\
+# add_subdirectory() this folder, and link to {name}.
+add_library({name} STATIC {units})
+target_include_directories({name} PUBLIC "${{CMAKE_CURRENT_SOURCE_DIR}}")
+set_source_files_properties({name}.c PROPERTIES COMPILE_FLAGS "-O2 -ffp-contract=off -fno-math-errno")
+"""
     return f"""\
 # add_subdirectory() this folder, and link to {name}. For threads, link to edge_pool too.
 cmake_minimum_required(VERSION 3.13)

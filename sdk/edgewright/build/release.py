@@ -48,15 +48,21 @@ def assemble(
     payload = find_runtime(runtime).build(job)
     inputs, outputs = caller_tensors(graph)
     share = _tolerance(graph, payload.exact)
+    cases = [
+        ([given[n] for n in inputs], [np.asarray(wanted[n], value.dtype) for n, value in outputs.items()])
+        for given, wanted in zip(check.inputs, check.outputs, strict=True)
+    ]
+    tolerances = [
+        _ANYTHING if n in check.unchecked else _allowed(value, [run[n] for run in check.outputs], share)
+        for n, value in outputs.items()
+    ]
+    if board.os == "none":
+        from edgewright.build.firmware import with_image
+
+        payload = with_image(payload, cases, tolerances, board, job.toolchain)
     plan = plan_files(
-        [
-            ([given[n] for n in inputs], [np.asarray(wanted[n], value.dtype) for n, value in outputs.items()])
-            for given, wanted in zip(check.inputs, check.outputs, strict=True)
-        ],
-        [
-            _ANYTHING if n in check.unchecked else _allowed(value, [run[n] for run in check.outputs], share)
-            for n, value in outputs.items()
-        ],
+        cases,
+        tolerances,
         threads=job.threads,
         arena_bytes=payload.arena_bytes,
         state_bytes=payload.state_bytes,
@@ -92,9 +98,9 @@ def assemble(
 def write_files(
     folder: Path, files: Mapping[str, bytes | Path], runtime: str, board: Board, toolchain: Toolchain
 ) -> None:
-    """Writes them, and the runtime's runner."""
+    """Writes them, and the runtime's runner unless it is among them."""
     sources = {path.name: path for path in runner_sources(runtime)}
-    runner = compile_c(sources, board, "program", RUNNER_FLAGS, toolchain)
+    runner = files.get("runner") or compile_c(sources, board, "program", RUNNER_FLAGS, toolchain)
     for relative, content in {**files, "runner": runner}.items():
         path = folder / relative
         path.parent.mkdir(exist_ok=True)

@@ -22,7 +22,8 @@ from edgewright.targets.boards import Board
 Kind = Literal["program", "shared", "static"]
 
 # Contraction is off because integer models must give the same bits on every board.
-C_FLAGS = ("-O2", "-ffp-contract=off", "-fno-math-errno", "-fPIC", "-g0")
+C_FLAGS = ("-O2", "-ffp-contract=off", "-fno-math-errno", "-g0")
+_BARE_FLAGS = ("-ffreestanding", "-fno-pic", "-ffunction-sections", "-fno-unwind-tables")
 # A Pi 5's pages are 16 KiB, and some Arm kernels' 64 KiB.
 _LINUX_LINK = ("-s", "-Wl,-z,max-page-size=65536", "-lm", "-lpthread", "-ldl")
 
@@ -50,7 +51,9 @@ def find_toolchain(board: Board, toolchain: Toolchain | StrPath = "zig") -> Tool
     if not name.endswith(".toml") and name not in toolchain_names():
         raise InputError(f"There is no toolchain {name!r}. {suggest(name, toolchain_names())}")
     path = Path(name) if name.endswith(".toml") else resource(f"toolchains/{name}.toml")
-    table = read_toml(path, dict.fromkeys(["cc", "ar", "link", "sysroot", "install"], str), required=["cc"])
+    table = read_toml(
+        path, dict.fromkeys(["cc", "ar", "link", "bare_link", "sysroot", "install"], str), required=["cc"]
+    )
     words = {**board.compile, "zig": shlex.quote(_zig())}
 
     def command(template: str) -> tuple[str, ...]:
@@ -69,6 +72,7 @@ def find_toolchain(board: Board, toolchain: Toolchain | StrPath = "zig") -> Tool
         advice = f"Install it: {table['install']}" if "install" in table else f"Check `cc` in {path}."
         raise InputError(f"The compiler of toolchain {path.stem}, {' '.join(cc[:1])}, is missing. {advice}")
     link = (*(_LINUX_LINK if board.os == "linux" else ()), *command(table.get("link", "")))
+    link += command(table.get("bare_link", "")) if board.os == "none" else ()
     status = Path(program).stat()
     cc = (str(Path(program).absolute()), *cc[1:])
     return Toolchain(
@@ -104,7 +108,7 @@ def compile_c(
     }
     own_headers = {name: text for name, text in texts.items() if not name.endswith(".c")}
     units = [name for name in texts if name.endswith(".c")]
-    cc = [*tools.cc, *C_FLAGS, *flags]
+    cc = [*tools.cc, *C_FLAGS, *(_BARE_FLAGS if board.os == "none" else ["-fPIC"]), *flags]
 
     def compile_unit(name: str) -> Path:
         # Only the headers that it includes are in its key, so one pool.o serves every model.

@@ -103,7 +103,10 @@ def _report(settings: Settings, outcomes: Sequence[Outcome], packages: dict[str,
             _print_use(package, deployed[0], reference)
     if package and not settings.devices:
         where = "in the emulator" if deployed[0].emulated else "on this machine"
-        note(f"No board was changed: this ran {where}. Name one with --device [user@]host.")
+        note(
+            f"No board was changed: this ran {where}."
+            + " Name one with --device [user@]host." * (not deployed[0].memory)
+        )
     on_host = {"runtime": reference[0], "p50_ms": reference[1]} if reference else None
     conclude(outcomes, settings.json, reference=on_host)
 
@@ -116,6 +119,8 @@ def _print_outcomes(outcomes: Sequence[Outcome]) -> None:
             return [one.device, one.board, "skipped" if isinstance(one.error, SkippedError) else "failed"]
         (model,) = one.models
         latency = one.latency_ms and duration(one.latency_ms) + " (emulated)" * one.emulated
+        if one.instructions:
+            latency = f"{one.instructions:,} instructions"
         result = "activated" if model["changed"] else "unchanged"
         return [one.device, one.board, result, model["release"], size(one.bytes_sent), latency]
 
@@ -127,6 +132,13 @@ def _print_use(package: Package, first: Outcome, reference: tuple[str, float] | 
     if reference:
         say(f"For reference, {reference[0]} takes {duration(reference[1])} on this host.")
     say(f"The release passed its check on the device against outputs from {manifest.checked_against}.")
+    if first.memory:
+        taken = (
+            f"{size(first.memory[f'{part.lower()}_bytes'])} of {part}" for part in ("flash", "RAM", "stack")
+        )
+        say(f"{package.name} takes {', '.join(taken)}.", "bold")
+        say("An emulated microcontroller keeps nothing. For your firmware: edge build -o libNAME.a")
+        return
     say(f"{package.name} is at {path}", "bold")
     if manifest.runtime == "native":
         inputs = ", ".join(f"{tensor.name!r}: ..." for tensor in manifest.inputs)

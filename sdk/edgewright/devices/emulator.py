@@ -7,6 +7,7 @@ from pathlib import Path
 
 from edgewright.build.cache import cached, digest
 from edgewright.devices.connection import Limits
+from edgewright.devices.firmware import system_command
 from edgewright.devices.local import LocalConnection
 from edgewright.devices.probe import LOADERS
 from edgewright.errors import EdgeError, InputError
@@ -38,12 +39,14 @@ class EmulatorConnection(LocalConnection):
 
     def machine(self) -> Machine:
         board = self.board()
-        return Machine(board.arch, frozenset(board.features), board.cores, model=f"{board.title}, emulated")
+        model = f"{board.title}, emulated"
+        return Machine(board.arch, frozenset(board.features), board.cores, model=model, os=board.os)
 
     def require_fit(self, package: Package) -> None:
         if self._board:
             super().require_fit(package)
-        self.launcher(package.manifest)
+        if package.manifest.os != "none":  # an image names its own core
+            self.launcher(package.manifest)
 
     def launcher(self, manifest: Manifest) -> list[str]:
         if self._board:
@@ -58,6 +61,8 @@ def emulator_command(board: Board) -> list[str]:
     """The words that run a program for the board. Says what to install if this host cannot."""
     if board.emulator is None:
         raise InputError(f"Board {board.name} has no emulator. Name another with --board, or a --device.")
+    if board.os == "none":
+        return system_command(board.emulator.cpu)
     if sys.platform != "linux":
         raise EdgeError("The emulator, qemu-user, runs only on Linux and WSL. Name a board with --device.")
     program = shutil.which(board.emulator.program) or shutil.which(f"{board.emulator.program}-static")

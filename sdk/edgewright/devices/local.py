@@ -76,7 +76,10 @@ class LocalConnection(Connection):
         self._pipes: weakref.WeakSet[Pipe] = weakref.WeakSet()
 
     def open_shell(self) -> Pipe:
-        pipe = ProcessPipe(["/bin/sh"], self.limits.silence)
+        return self.adopt(ProcessPipe(["/bin/sh"], self.limits.silence))
+
+    def adopt(self, pipe: Pipe) -> Pipe:
+        """Makes it end with this connection."""
         self._pipes.add(pipe)
         return pipe
 

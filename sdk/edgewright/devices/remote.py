@@ -2,6 +2,7 @@
 
 import math
 import struct
+import time
 import weakref
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from edgewright.devices.firmware import footprint
 from edgewright.devices.protocol import U64, Field, Kind, Runner
 from edgewright.errors import InputError
 from edgewright.package import Package
@@ -46,6 +48,9 @@ class RemoteSession:
         self.threads = package.manifest.threads
         #: The last `run`, by the device's clock.
         self.last_run_ms = math.nan
+        #: Whether the device's clock counts instructions, as a microcontroller's does.
+        self.counts = package.manifest.os == "none"
+        self._ticks_per_ms = 1e6
         self._runner = runner
         self._steps: int | None = None  # until it is loaded
         self._layout = [(out.name, out.shape, np.dtype(out.dtype), out.nbytes) for out in self.outputs]
@@ -56,9 +61,9 @@ class RemoteSession:
         if threads is not None and not 1 <= threads <= _MAX_THREADS:
             raise InputError(f"A session has 1 to {_MAX_THREADS} threads, not {threads}.")
         self._steps = None
-        nanoseconds, self._steps = struct.unpack("<QQ", self._runner.call(Kind.LOAD, threads or 0, profiling))
+        ticks, self._steps = struct.unpack("<QQ", self._runner.call(Kind.LOAD, threads or 0, profiling))
         self.threads = threads or self.package.manifest.threads
-        return nanoseconds / 1e6
+        return ticks / self._ticks_per_ms
 
     def _call(self, kind: Kind, *fields: Field, longer: float = 0) -> bytearray:
         if self._steps is None:
@@ -73,8 +78,12 @@ class RemoteSession:
         """One inference, from arrays or torch tensors by input name to new arrays by output name."""
         if needs_variant(variants := self.package.manifest.variants, inputs):
             return run_variant(self.run, self.inputs, variants, inputs)
+        started = time.perf_counter()
         reply = self._call(Kind.RUN, *self._input_bytes(inputs))
-        self.last_run_ms = int.from_bytes(reply[:8], "little") / 1e6
+        ticks = int.from_bytes(reply[:8], "little")
+        if self.counts:  # its times are then the emulator's own, shared out by instructions
+            self._ticks_per_ms = ticks / (time.perf_counter() - started) / 1e3
+        self.last_run_ms = ticks / self._ticks_per_ms
         outputs, at = {}, 8
         for name, shape, dtype, size in self._layout:
             outputs[name] = np.frombuffer(reply[at : at + size], dtype).reshape(shape)
@@ -103,11 +112,11 @@ class RemoteSession:
         # The runner's buffer may hold fewer than are wanted.
         while len(times) < max_runs and (len(times) < max(min_runs, 1) or times.sum() < seconds * 1e3):
             least = min(max(min_runs - len(times), 1), max_runs)
-            budget = U64(max(seconds * 1e9 - times.sum() * 1e6, 0))
+            budget = U64(max(seconds * 1e3 - times.sum(), 0) * self._ticks_per_ms)
             reply = self._call(Kind.TIME, warmup, least, max_runs - len(times), budget, longer=seconds)
             lines = self._call(Kind.READINGS).decode(errors="replace").splitlines()
             readings += [_parse_reading(line, len(times)) for line in lines]
-            times, warmup = np.append(times, np.frombuffer(reply, "<u8") / 1e6), 0
+            times, warmup = np.append(times, np.frombuffer(reply, "<u8") / self._ticks_per_ms), 0
         return Timing(times, readings)
 
     def time_steps(self, runs: int) -> NDArray[np.float64]:
@@ -118,7 +127,20 @@ class RemoteSession:
         steps = self._steps or 0
         while len(samples) < 8 * runs * steps:
             samples += self._call(Kind.TIME_STEPS, runs - len(samples) // (8 * steps))
-        return np.frombuffer(samples, "<u8").reshape(runs, steps) / 1e6
+        return np.frombuffer(samples, "<u8").reshape(runs, steps) / self._ticks_per_ms
+
+    def count(self) -> tuple[int, list[int]]:
+        """The instructions of one run, and of each step in another. Only for a session that `counts`."""
+        if not self.counts:
+            raise InputError("Instructions are counted only on an emulated microcontroller.")
+        whole = int.from_bytes(self._call(Kind.TIME, 0, 1, 1, U64(0)), "little")
+        return whole, np.frombuffer(self._call(Kind.TIME_STEPS, 1), "<u8").tolist()
+
+    def footprint(self) -> dict[str, int]:
+        """On a microcontroller: the model's code, flash, RAM, and deepest stack since it was loaded."""
+        needs = footprint(self.package)
+        sizes = {key: needs[key] for key in ("code_bytes", "flash_bytes", "ram_bytes")}
+        return {**sizes, "stack_bytes": int.from_bytes(self._call(Kind.MEMORY), "little")}
 
     def step(self, index: int) -> None:
         self._call(Kind.STEP, index)
@@ -129,6 +151,8 @@ class RemoteSession:
 
     def peak_memory(self) -> int:
         """The most bytes that the runner has had resident. Under an emulator, that includes the emulator."""
+        if self.counts:
+            return sum(size for key, size in self.footprint().items() if key in ("ram_bytes", "stack_bytes"))
         return int.from_bytes(self._call(Kind.MEMORY), "little")
 
     def report(self) -> str:

@@ -40,7 +40,7 @@ done
 class Deployment:
     name: str
     release: str
-    path: str  # where an app finds the active release, now and after every later deploy
+    path: str | None  # where an app finds the active release; a microcontroller has none
     bytes_sent: int
     changed: bool
 

@@ -35,6 +35,7 @@ class Layer:
     roofline: float | None = None  # the least time that the roofline allows, over the time taken
     bound: str | None = None  # which roof that is: "compute" or "memory"
     snr_db: float | None = None  # of its result, beside the source model's
+    instructions: int | None = None  # on an emulated microcontroller
 
 
 def measure_peak(session: RemoteSession) -> Peak:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -145,6 +145,12 @@ def profile(
         progress("Timing layers", 0, 0)
         layers = time_layers(session, feed, 1 if emulated else max(len(times) // 3, 5))
         sweep = [] if emulated else _sweep(session, feed, seconds / 3, p50, progress)
+    instructions = None
+    if session.counts:
+        session.reset()
+        instructions, by_step = session.count()
+        layers = [replace(layer, instructions=count) for layer, count in zip(layers, by_step, strict=False)]
+        memory |= session.footprint()
     session.reset()
     roof = peak or _data_sheet_peak(manifest.board, manifest.threads)
     return Profile(
@@ -157,6 +163,7 @@ def profile(
         first_ms=first_ms,
         memory=memory,
         macs=manifest.macs,
+        instructions=instructions,
         samples_ms=times[:: -(-len(times) // _KEPT_SAMPLES)].tolist(),
         conditions=assess(times, timing.readings, emulated),
         thread_sweep=sweep,

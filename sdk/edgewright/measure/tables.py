@@ -31,6 +31,12 @@ def summary(profile: Profile) -> list[tuple[str, str]]:
         ),
         ("Start", f"load {duration(profile.load_ms)}, first inference {duration(profile.first_ms)}"),
     ]
+    if profile.instructions:  # beside which the emulator's times would only mislead
+        rows = [
+            ("Instructions", f"{profile.instructions:,} an inference, counted exactly; these are not cycles")
+        ]
+        taken = {"Flash": "flash", "RAM": "ram", "Stack": "stack", "Code": "code"}
+        rows += [(label, size(memory[f"{part}_bytes"])) for label, part in taken.items()]
     parts = ("weights", "arena", "state", *(() if profile.emulated else ("peak",)))
     rows.append(
         ("Memory", ", ".join(f"{p} {size(memory[f'{p}_bytes'])}" for p in parts if memory[f"{p}_bytes"]))
@@ -63,7 +69,7 @@ def summary(profile: Profile) -> list[tuple[str, str]]:
 
 def warnings(profile: Profile) -> list[str]:
     found = [f"Disturbed run: {reason}." for reason in profile.conditions.disturbances]
-    if profile.emulated:
+    if profile.emulated and not profile.instructions:
         found.append("Emulated: these times say nothing of the board's speed. Name a board with --device.")
     return found
 
@@ -76,10 +82,16 @@ def layers(shown: Sequence[Layer], longest_name: int = 44) -> Table:
         return " ".join(filter(None, [_or_blank("{:.0%}".format, layer.roofline), layer.bound]))
 
     return _without_empty_columns(
-        ["Layer", "Kernel", "Type", ">Time", ">Share", ">MACs", ">Bytes", ">Of roofline"],
+        ["Layer", "Kernel", "Type", ">Time", ">Instructions", ">Share", ">MACs", ">Bytes", ">Of roofline"],
         [
             [
-                *(name(layer), layer.kernel, layer.precision, duration(layer.ms), f"{layer.share:.1%}"),
+                *(
+                    name(layer),
+                    layer.kernel,
+                    layer.precision,
+                    "" if layer.instructions else duration(layer.ms),
+                ),
+                *(_or_blank("{:,}".format, layer.instructions), f"{layer.share:.1%}"),
                 *(_or_blank(amount, layer.macs or None), _or_blank(size, layer.bytes), roof(layer)),
             ]
             for layer in shown

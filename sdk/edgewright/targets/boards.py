@@ -19,7 +19,7 @@ OLDEST_GLIBC = (2, 28)
 
 _KEYS: Kinds = {
     **dict.fromkeys(["title", "arch", "isa", "os"], str),
-    **dict.fromkeys(["cores", "l1_kib", "l2_kib", "memory_mib"], int),
+    **dict.fromkeys(["cores", "l1_kib", "l2_kib", "memory_mib", "flash_kib", "ram_kib"], int),
     **dict.fromkeys(["features", "models", "cpu_parts"], list),
     **dict.fromkeys(["compile", "emulator", "peak"], dict),
     "generic": bool,
@@ -69,6 +69,8 @@ class Board:
     l1_kib: int = 32
     l2_kib: int = 512
     memory_mib: int = 0  # of the smallest version sold; 0 if unknown
+    flash_kib: int = 0  # these two are a microcontroller's, whose os is "none"
+    ram_kib: int = 0
     generic: bool = False
     models: tuple[str, ...] = ()  # parts of the device tree's model name
     cpu_parts: tuple[str, ...] = ()

@@ -4,6 +4,8 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
+from edgewright.build.embedding import c_sources
+from edgewright.build.firmware import require_room
 from edgewright.build.runtimes import Job, Payload, Runtime
 from edgewright.build.toolchain import compile_c
 from edgewright.codegen import generate
@@ -24,7 +26,11 @@ def generate_for(
         raise InputError(
             f"Board {board.name} has an unknown isa {board.isa!r}. {suggest(board.isa, INSTRUCTION_SETS)}"
         )
-    return generate(graph, board.cpu, threads, name, choices=choices)
+    if board.os == "none" and threads != 1:
+        raise InputError(f"Board {board.name} runs one thread, not {threads}.")
+    library = generate(graph, board.cpu, threads, name, choices=choices)
+    require_room(graph, library, board)
+    return library
 
 
 class Native(Runtime):
@@ -32,20 +38,30 @@ class Native(Runtime):
         job.progress("Generating C", 0, 0)
         library = generate_for(job.graph, job.board, job.threads, choices=job.choices)
         job.progress("Compiling", 0, 0)
-        pool = {"pool.c": resource("runners/pool.c")}
-        model = {"model.c": library.source, "model.h": library.header}
-        glue = {"python.c": resource("runners/python.c")}
-        files = {
-            "model.so": compile_c({**model, **pool}, job.board, "shared", toolchain=job.toolchain),
-            "python-call.so": compile_c(glue | pool, job.board, "shared", toolchain=job.toolchain),
-            "session.py": Path(__file__).parents[2] / "session.py",
-        }
+        files = _for_firmware(library, job) if job.board.os == "none" else _for_loading(library, job)
         steps = json.dumps([asdict(step) for step in library.steps], default=lambda number: number.item())
         return Payload(
-            {**files, "weights.bin": library.weights, "steps.json": steps.encode()},
+            {**files, "steps.json": steps.encode()},
             len(library.weights),
             library.arena_bytes,
             library.state_bytes,
             len(library.steps),
             exact=True,
         )
+
+
+def _for_loading(library: Library, job: Job) -> dict[str, bytes | Path]:
+    pool = {"pool.c": resource("runners/pool.c")}
+    model = {"model.c": library.source, "model.h": library.header}
+    glue = {"python.c": resource("runners/python.c")}
+    return {
+        "model.so": compile_c({**model, **pool}, job.board, "shared", toolchain=job.toolchain),
+        "python-call.so": compile_c(glue | pool, job.board, "shared", toolchain=job.toolchain),
+        "session.py": Path(__file__).parents[2] / "session.py",
+        "weights.bin": library.weights,
+    }
+
+
+def _for_firmware(library: Library, job: Job) -> dict[str, bytes | Path]:
+    """Sources, which `build.firmware` links into an image once the self-check is known."""
+    return {name: text.encode() for name, text in c_sources(library, job.board, embed_weights=True).items()}
