@@ -1,6 +1,6 @@
 /* A QEMU plugin that counts how often each block of a one-threaded program runs.
  *
- * Whenever the program reads from stdin, a phase ends: one line of "address instructions runs" triples is
+ * Whenever the program calls read(), a phase ends: one line of "address instructions runs" triples is
  * added to the file that the argument out=PATH names. */
 #include <inttypes.h>
 #include <stdio.h>
@@ -14,10 +14,10 @@ uint64_t qemu_plugin_tb_vaddr(const struct translation *);
 size_t qemu_plugin_tb_n_insns(const struct translation *);
 void qemu_plugin_register_vcpu_tb_trans_cb(plugin_id, void (*)(plugin_id, struct translation *));
 void qemu_plugin_register_vcpu_tb_exec_cb(struct translation *, void (*)(unsigned, void *), int, void *);
-void qemu_plugin_register_vcpu_syscall_cb(plugin_id, void (*)(plugin_id, unsigned, int64_t, uint64_t, ...));
+void qemu_plugin_register_vcpu_syscall_cb(plugin_id, void (*)(plugin_id, unsigned, int64_t, ...));
 int qemu_plugin_version = 2;
 
-enum { READ = 63 }; /* on aarch64 and riscv64 */
+enum { READ = 63 }; /* on aarch64 */
 
 typedef struct block {
     uint64_t address, instructions, runs;
@@ -36,8 +36,8 @@ static void on_translation(plugin_id id, struct translation *code) {
     qemu_plugin_register_vcpu_tb_exec_cb(code, on_run, 0, made);
 }
 
-static void on_syscall(plugin_id id, unsigned cpu, int64_t number, uint64_t descriptor, ...) {
-    if (number != READ || descriptor != 0) return;
+static void on_syscall(plugin_id id, unsigned cpu, int64_t number, ...) {
+    if (number != READ) return;
     for (block *b = blocks; b; b->runs = 0, b = b->next) {
         if (b->runs) fprintf(out, "%" PRIu64 " %" PRIu64 " %" PRIu64 " ", b->address, b->instructions, b->runs);
     }

@@ -3,6 +3,7 @@
 It needs a QEMU that loads plugins: conda-forge's qemu-execve-aarch64 on the PATH, or $EDGE_QEMU.
 """
 
+import importlib.metadata
 import os
 import shutil
 import subprocess
@@ -13,11 +14,15 @@ from pathlib import Path
 
 import numpy as np
 
+import edgewright as ew
+from edgewright.api.device import Device
+from edgewright.api.recipe import content_digest
+from edgewright.build.cache import cached, digest
 from edgewright.build.toolchain import compile_c
 from edgewright.codegen import generate
 from edgewright.codegen.header import caller_tensors
 from edgewright.codegen.library import Library
-from edgewright.devices.emulator import emulator_command
+from edgewright.devices.emulator import EmulatorConnection, emulator_command
 from edgewright.targets.boards import find_board
 
 HERE = Path(__file__).parent
@@ -71,3 +76,27 @@ def trace(graph, board):
         log = Path(folder, "phases")
         subprocess.run([*counting_command(board, log), program, *arguments], input=data, check=True)
         return Trace(library, program, read_phases(log)[-len(library.steps) :])
+
+
+def onnxruntime_count(path, board):
+    """Of onnxruntime's own aarch64 build on an ONNX file, in Edgewright's runner. Counts are cached."""
+
+    def count(folder):
+        log = folder / "phases"
+
+        class Counting(EmulatorConnection):
+            def launcher(self, manifest):
+                return counting_command(board, log)
+
+        model = ew.load(path)
+        package = ew.build(model, board, "onnxruntime", threads=1, verify=False)
+        with tempfile.TemporaryDirectory() as store, Device(Counting(ew.Limits(), board), store) as device:
+            session = device.open(package)  # its self-check is the warm-up
+            inputs, before = seeded_inputs(model.graph), len(read_phases(log))
+            session.run(inputs)
+            session.reset()  # by its answer, the runner has read again
+            (folder / "count").write_text(str(max(map(instructions, read_phases(log)[before:]))))
+        log.unlink()
+
+    key = digest(content_digest(Path(path)), board.emulator.cpu, importlib.metadata.version("onnxruntime"))
+    return int((cached("instructions", key, count) / "count").read_text())

@@ -1,15 +1,20 @@
 """Instructions an inference on an emulated Cortex-A76, and llvm-mca's estimate of the hot loops.
 
-python tests/benchmarks/instructions.py MODEL... [--steps] [--loops N] [--code] [--board rpi5]
+python tests/benchmarks/instructions.py MODEL.onnx... [--precision fp32 int8] [--onnxruntime] [--loops N]
 """
 
 import argparse
+import statistics
 from collections import Counter
+from pathlib import Path
 
 import edgewright as ew
 import hot_loops
-from counting import trace
+from counting import onnxruntime_count, trace
+from edgewright.build.cache import cached, digest
 from edgewright.targets.boards import find_board
+from peers import Case, Onnxruntime
+from prepare import Subject
 
 
 def _busy(pieces):
@@ -65,16 +70,46 @@ def report(name, graph, board="rpi5", steps=False, loops=0, code=False):
     return count
 
 
+def _peer_count(subject, precision, board):
+    """onnxruntime's fewest, over the forms that its own quantizer gives."""
+    if precision == "fp32":
+        return onnxruntime_count(subject.path, board)
+    counts = []
+    for name, write in Onnxruntime().forms(Case(**subject.case()), precision).items():
+        try:
+            folder = cached(
+                "benchmark", digest(subject.key, name), lambda out, w=write: w(str(out / "m.onnx"))
+            )
+            counts.append(onnxruntime_count(folder / "m.onnx", board))
+        except (ValueError, ew.EdgeError) as error:
+            print(f"  without onnxruntime's {name}: {error}")
+    return min(counts)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("models", nargs="+")
+    parser.add_argument("models", nargs="+", type=Path, help="int8 needs NAME.npz beside NAME.onnx")
     parser.add_argument("--board", default="rpi5")
+    parser.add_argument("--precision", nargs="+", choices=["fp32", "int8"], default=["fp32"])
+    parser.add_argument("--onnxruntime", action="store_true", help="count its instructions too")
+    parser.add_argument("--reuse-quantized", action="store_true", help="even if the quantizer has changed")
     parser.add_argument("--steps", action="store_true", help="list every step")
     parser.add_argument("--loops", type=int, default=0, help="list so many of the worst pieces of code")
     parser.add_argument("--code", action="store_true", help="with their instructions")
     options = parser.parse_args()
-    for path in options.models:
-        report(path, ew.load(path).graph, options.board, options.steps, options.loops, options.code)
+    subjects = [Subject(path, options.reuse_quantized) for path in options.models]
+    for precision in options.precision:
+        ratios = []
+        for subject in subjects:
+            graph = (subject.model if precision == "fp32" else subject.quantized).graph
+            name = f"{subject.name} {precision}"
+            ours = report(name, graph, options.board, options.steps, options.loops, options.code)
+            if options.onnxruntime:
+                theirs = _peer_count(subject, precision, find_board(options.board))
+                ratios.append(theirs / ours)
+                print(f"  onnxruntime: {theirs / 1e6:.2f} M, {ratios[-1]:.2f} times as many", flush=True)
+        if ratios:
+            print(f"{precision}: geometric mean {statistics.geometric_mean(ratios):.2f}")
 
 
 if __name__ == "__main__":
