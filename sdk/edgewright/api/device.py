@@ -60,6 +60,11 @@ class Device:
 
     def require_fit(self, package: Package) -> None:
         """Refuses a package that it cannot run, and names the right board."""
+        if package.manifest.os == "none" and not self.emulated:
+            raise InputError(
+                f"Board {package.manifest.board} is a microcontroller, which only --device emulator runs. "
+                "For your own firmware, write a library: edge build -o libNAME.a."
+            )
         self._open_store().connection.require_fit(package)
 
     def deploy(
@@ -128,14 +133,10 @@ class Device:
         self, package: Package, activation: Activation | None, progress: Progress
     ) -> tuple[Runner, Deployment]:
         """An emulated microcontroller has no store: its release lasts as long as the session."""
-        if not (self.emulated and isinstance(self._connection, LocalConnection)):
-            raise InputError(
-                f"Board {package.manifest.board} is a microcontroller, which only --device emulator runs. "
-                "For your own firmware, write a library: edge build -o libNAME.a."
-            )
+        self.require_fit(package)
+        assert isinstance(self._connection, LocalConnection)
         if activation and activation.after_activate:
             raise InputError("A microcontroller has no shell to run after_activate in.")
-        self.require_fit(package)
         progress("Checking" if activation else "Starting", 0, 0)
         runner = boot(self._connection, package, check=activation is not None)
         return runner, Deployment(package.name, package.release, None, package.files[RUNNER].size, True)
