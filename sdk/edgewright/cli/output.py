@@ -73,7 +73,9 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obje
     from rich import box
     from rich.table import Table
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, show_header=any(columns))
+    table = Table(
+        box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True, pad_edge=False, show_header=any(columns)
+    )
     for column in columns:
         right = column.startswith(">")
         table.add_column(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from edgewright.cli.options import BUILDING, CONNECTING, LIMITS, PATH, shared
-from edgewright.cli.output import note, print_json, print_table, say
+from edgewright.cli.output import console, note, print_json, print_table, say
 from edgewright.cli.settings import Settings
 from edgewright.errors import EdgeError, InputError
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from edgewright.measure.profile import Profile
 
 _SLOWEST = 12
+_WIDE = 110  # a narrower terminal leaves the sizes to the report
 
 
 @click.command()
@@ -100,7 +101,10 @@ def _print(result: Profile, all_layers: bool) -> None:
     if layers:
         shown = sorted(layers, key=lambda layer: -layer.ms)[:_SLOWEST] if few else layers
         title = f"The {_SLOWEST} slowest of {len(layers)} layers (--layers lists all)" if few else "Layers"
-        print_table(title + " (emulated)" * result.emulated, *tables.layers(shown))
+        narrow = console().width < _WIDE
+        if narrow:
+            shown = [replace(layer, macs=None, bytes=None, bound=None) for layer in shown]
+        print_table(title + " (emulated)" * result.emulated, *tables.layers(shown, 22 if narrow else 44))
     print_table(tables.title(result), ["", ""], tables.summary(result))
     for title, rivals in (("On this host", result.references), ("On the device", result.runtimes)):
         if rivals:
