@@ -71,6 +71,7 @@ class Manifest:
     notes: tuple[str, ...] = ()
     checked_against: str = ""  # the runtime that the self-check's expected outputs come from
     unchecked: tuple[str, ...] = ()  # outputs that the self-check cannot judge
+    criteria: Mapping[str, Any] = field(default_factory=dict)  # quantize.criteria: how outputs are judged
     images: Mapping[str, Any] = field(default_factory=dict)  # how an image file becomes its input
     variants: Sequence[Mapping[str, Any]] = ()  # the shapes that `shape_index` picks from, if any
     files: Mapping[str, File] = field(default_factory=dict)  # all but the manifest itself

@@ -15,13 +15,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from prepare import Subject
-
 import edgewright as ew
 from edgewright.build.cache import cache_folder
 from edgewright.build.peak import peak_package
 from edgewright.measure.layers import measure_peak, peak_gmacs
 from edgewright.targets.boards import host_board, host_machine
+from prepare import Subject
 
 OURS = "edgewright"
 PEERS = ["onnxruntime", "openvino", "litert", "emx"]

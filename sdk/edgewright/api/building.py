@@ -94,7 +94,7 @@ def fill_release(
 
 def self_check(model: Model, verify: bool) -> SelfCheck:
     inputs, outputs = seeded_run(model.graph, 2 if model.graph.states else 1)
-    own = SelfCheck(inputs, outputs, EVALUATOR, on_knife_edge(model.graph, inputs, outputs))
+    own = SelfCheck(inputs, outputs, EVALUATOR, model.criteria, on_knife_edge(model.graph, inputs, outputs))
     # The quantizer has held its model to the source on real samples. On noise, that would show nothing.
     if not verify or model.quantization:
         return own

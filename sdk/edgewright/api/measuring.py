@@ -11,7 +11,7 @@ from edgewright.build.peak import peak_package
 from edgewright.errors import EdgeError
 from edgewright.formats.images import Images
 from edgewright.formats.samples import Samples, load_samples
-from edgewright.ir import Graph, Quant, Value, placeholder
+from edgewright.ir import Quant, Value, placeholder
 from edgewright.measure import profile as profiling
 from edgewright.measure.compare import Comparison, Criteria, compare
 from edgewright.measure.layers import measure_peak, under_node_names
@@ -21,7 +21,6 @@ from edgewright.measure.source import DRAWS, EVALUATOR, Arrays, seeded_inputs, w
 from edgewright.measure.verify import Verification, layer_errors, run_all, worst_error
 from edgewright.package import Package, Tensor
 from edgewright.progress import Progress, silent
-from edgewright.quantize.criteria import DEFAULT_SNR_DB
 from edgewright.targets.boards import Peak, find_board, host_machine, known_boards
 
 if TYPE_CHECKING:
@@ -106,8 +105,7 @@ def _verify(session: RemoteSession, model: Model | None, data: Any, progress: Pr
     # On noise, a model that was quantized for real samples need not be near its source.
     if model is None or (model.quantization and data is None):
         feeds, expected = package.cases()
-        budget = None if package.manifest.precision == "fp32" else DEFAULT_SNR_DB
-        criteria = Criteria.of(Graph({}, _values(package.manifest.outputs)), budget)
+        criteria = Criteria.from_json(package.manifest.criteria)
         comparison = compare(without(criteria, unchecked), expected, run_all(session, feeds))
         reference = package.manifest.checked_against or EVALUATOR
         return Verification(reference, f"the package's {seeded}", session.emulated, comparison)

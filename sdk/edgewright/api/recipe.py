@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,9 @@ from edgewright.formats.samples import read_classes
 from edgewright.package import Package
 from edgewright.progress import Progress, silent
 from edgewright.targets.boards import Board, find_board
+
+if TYPE_CHECKING:
+    from edgewright.quantize.report import Report
 
 PRECISIONS = ("fp32", "fp16", "int16", "int8", "int4")
 Result = TypeVar("Result")
@@ -49,6 +52,7 @@ class Recipe:
     all_integer: bool = False
     runtime: str = "native"
     board: str | None = field(default=None, repr=False)  # if the user named one
+    reports: list[Report] = field(default_factory=list, repr=False)  # of each quantized model that it gave
     progress: Progress = field(default=silent, repr=False)
 
     def __post_init__(self) -> None:
@@ -123,6 +127,7 @@ class Recipe:
             return result.graph.nodes, result.graph, result.quantization
 
         _, graph, report = self.remember(("quantized", board.cpu), quantized)
+        self.reports.append(report)
         return replace(model, graph=graph, quantization=report)
 
     def remember(self, what: object, compute: Callable[[], Result]) -> Result:

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from edgewright.ir import Array, Graph, Value
 from edgewright.ir.integer import reproducible
 from edgewright.ir.linear import macs
 from edgewright.package import Manifest, Tensor, seal
+from edgewright.quantize.criteria import Criteria
 from edgewright.quantize.half import is_half_product
 from edgewright.targets.boards import Board
 
@@ -38,6 +39,7 @@ class SelfCheck:
     inputs: Sequence[Mapping[str, Array]]
     outputs: Sequence[Mapping[str, Array]]
     reference: str
+    criteria: Criteria = field(default_factory=lambda: Criteria(()))
     unchecked: tuple[str, ...] = ()  # outputs that a rounding could change by any amount, on these inputs
 
 
@@ -52,10 +54,7 @@ def assemble(
         ([given[n] for n in inputs], [np.asarray(wanted[n], value.dtype) for n, value in outputs.items()])
         for given, wanted in zip(check.inputs, check.outputs, strict=True)
     ]
-    tolerances = [
-        _ANYTHING if n in check.unchecked else _allowed(value, [run[n] for run in check.outputs], share)
-        for n, value in outputs.items()
-    ]
+    tolerances = [_allowed(n, value, check, share) for n, value in outputs.items()]
     if board.os == "none":
         from edgewright.build.firmware import with_image
 
@@ -88,6 +87,7 @@ def assemble(
         macs=sum(map(macs, graph.nodes)),
         notes=(*graph.notes, *payload.notes, *map(_UNCHECKED.format, check.unchecked)),
         unchecked=check.unchecked,
+        criteria=check.criteria.to_json(),
         checked_against=check.reference,
         images=images,
         variants=graph.variants,
@@ -142,11 +142,20 @@ def _tolerance(graph: Graph, exact: bool) -> float:
     return 0.0 if exact and all(map(reproducible, graph.nodes)) else INEXACT_TOLERANCE
 
 
-def _allowed(value: Value, expected: Sequence[Array], share: float) -> float:
-    numbers = np.stack(expected).astype(np.float64)
+def _allowed(name: str, value: Value, check: SelfCheck, share: float) -> float:
+    """The largest difference that passes, in the numbers that the output stores."""
+    # An index may flip with a rounding, and then by any amount.
+    discrete = value.dtype.kind != "f" and not value.quant
+    if name in check.unchecked or (discrete and share > FLOAT_TOLERANCE):
+        return _ANYTHING
+    if discrete or (value.quant and share < INEXACT_TOLERANCE):
+        return 0.0
+    numbers = np.stack([run[name] for run in check.outputs]).astype(np.float64)
     if value.quant:
-        largest = np.abs(numbers - value.quant.spread(value.shape)[1]).max(initial=0)
-        return float(share * largest + 2) if share == INEXACT_TOLERANCE else 0.0
-    if value.dtype.kind != "f":  # an index may flip with a rounding, and then by any amount
-        return _ANYTHING if share > FLOAT_TOLERANCE else 0.0
-    return share * (float(np.abs(numbers[np.isfinite(numbers)]).max(initial=0)) or 1e-3)
+        numbers -= value.quant.spread(value.shape)[1]
+    allowed = share * (float(np.abs(numbers[np.isfinite(numbers)]).max(initial=0)) or 1e-3)
+    if share < INEXACT_TOLERANCE:
+        return allowed
+    # On noise, an output such as a detector's scores may be all but zero. Then its usual spread counts.
+    usual = [part.power**0.5 / part.scale for part in check.criteria.parts if part.output == name]
+    return max(allowed, max(usual, default=0) / 2) + (2 if value.quant else 0)

@@ -32,7 +32,9 @@ class Axis:
         if self.high <= self.low:
             return [self.low]
         if self.log:
-            return [10.0**n for n in range(math.ceil(math.log10(self.low)), math.floor(math.log10(self.high)) + 1)]
+            return [
+                10.0**n for n in range(math.ceil(math.log10(self.low)), math.floor(math.log10(self.high)) + 1)
+            ]
         rough = (self.high - self.low) / 6
         power = 10 ** math.floor(math.log10(rough))
         step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
@@ -58,7 +60,9 @@ class Chart:
         return BOTTOM - (BOTTOM - TOP) * self.y.share(y)
 
     def _text(self, left: float, top: float, text: str, anchor: str = "middle", more: str = "") -> None:
-        self._parts.append(f'<text x="{left:.1f}" y="{top:.1f}" text-anchor="{anchor}"{more}>{escape(text)}</text>')
+        self._parts.append(
+            f'<text x="{left:.1f}" y="{top:.1f}" text-anchor="{anchor}"{more}>{escape(text)}</text>'
+        )
 
     def label(self, x: float, y: float, text: str, anchor: str = "middle") -> None:
         self._text(self._across(x), self._down(y) - 5, text, anchor)
@@ -79,4 +83,6 @@ class Chart:
 
     def svg(self) -> str:
         name = escape(f"{self.y.title} by {self.x.title}")
-        return f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{name}">{"".join(self._parts)}</svg>'
+        return (
+            f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{name}">{"".join(self._parts)}</svg>'
+        )
