@@ -7,31 +7,10 @@ import pytest
 
 import edgewright as ew
 from custom import samples
+from custom.checks import Checks, some_isas
 from edgewright import Tensor
 from edgewright import language as el
-from edgewright.api.kernels import outputs_of
-from edgewright.ir import constant
-from kernels.harness import Cases, every_isa
-
-
-class Checks(Cases):
-    def __init__(self, seed):
-        super().__init__(seed)
-        self.wanted = []
-
-    def case(self, kernel, arrays, *wanted, constants=(), **options):
-        values = [constant(a) if i in constants else self.input(a) for i, a in enumerate(arrays)]
-        call = kernel.definition.bind([a.shape for a in arrays], options)
-        for output, want in zip(outputs_of(call, values), wanted, strict=True):
-            self.output(output, f"{kernel} {call.shapes} {options} {constants}")
-            self.wanted.append(want)
-
-    def verify(self, isa, threads=1):
-        for (name, compiled, evaluated), want in zip(self.results(isa, threads), self.wanted, strict=True):
-            tolerance = 1e-5 * np.abs(want[np.isfinite(want)]).max(initial=0)
-            for got in (evaluated, compiled):
-                assert got.shape == want.shape, name
-                np.testing.assert_allclose(got, want, rtol=0, atol=tolerance, err_msg=name)
+from kernels.harness import every_isa
 
 
 def softmax(x):
@@ -47,7 +26,7 @@ def conv(x, w, stride, padding, dilation):
     return np.einsum("ncpqrs,ocrs->nopq", windows[:, :, ::stride, ::stride, ::dilation, ::dilation], w)
 
 
-@every_isa
+@some_isas
 def test_add_softmax_and_rms_norm(isa):
     checks = Checks(1)
     for shape in [(), (3, 7), (2, 5, 67), (37, 1001)]:
@@ -64,7 +43,7 @@ def test_add_softmax_and_rms_norm(isa):
     checks.verify(isa, threads=3)
 
 
-@every_isa
+@some_isas
 def test_matmul(isa):
     checks = Checks(2)
     for (m, k, n), sizes in [
@@ -79,7 +58,7 @@ def test_matmul(isa):
     checks.verify(isa, threads=2)
 
 
-@every_isa
+@some_isas
 def test_convolution_and_attention(isa):
     checks = Checks(3)
     for batch, stride, padding, dilation, sizes in [(1, 1, 0, 1, {}), (2, 2, 1, 2, {"n": 16, "k": 7})]:
@@ -92,6 +71,16 @@ def test_convolution_and_attention(isa):
         scores = np.where(np.tri(16, 19, dtype=bool) | (not causal), scores, -np.inf)
         checks.case(samples.attention, [q, k, v], softmax(scores) @ v, causal=causal, **sizes)
     checks.verify(isa, threads=2)
+
+
+@every_isa
+def test_every_instruction_set(isa):
+    checks = Checks(8)
+    x, w, q = checks.normal(5, 19), checks.normal(19, 21), checks.normal(1, 5, 3)
+    checks.case(samples.softmax, [x], softmax(x))
+    checks.case(samples.matmul, [x, w], x.astype(float) @ w, constants=[1], n=17)
+    checks.case(samples.attention, [q, q, q], softmax(q @ q[0].T / math.sqrt(3)) @ q, n=2)
+    checks.verify(isa)
 
 
 def whole(*tensors):
@@ -138,7 +127,7 @@ def by_formula(x, y, out, number=0):
     out[...] = FORMULAS[number](el, x, y)
 
 
-@every_isa
+@some_isas
 def test_functions_mean_what_numpys_do(isa):
     checks, kernel = Checks(4), ew.make(whole, by_formula, [Tensor("m n")] * 3)
     x, y = checks.normal(5, 37), checks.normal(5, 37)
@@ -194,7 +183,7 @@ def counter_as_a_number(x, out):
         out[row] = x[row] * factor
 
 
-@every_isa
+@some_isas
 def test_loops_mean_what_pythons_do(isa):
     checks = Checks(5)
     x = checks.normal(6, 41)
@@ -214,7 +203,7 @@ def statistics(x, scale, top, mean):
     top, mean = el.max(x) * scale, el.mean(x)  # noqa: F841
 
 
-@every_isa
+@some_isas
 def test_a_short_last_block_holds_only_real_elements(isa):
     checks = Checks(6)
     tensors = (Tensor("m n"), Tensor(0), Tensor("m runs"), Tensor("m runs"))

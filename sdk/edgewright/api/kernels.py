@@ -158,6 +158,8 @@ def run_operators_file(path: Path) -> None:
 
 def kernels_digest(graph: Graph) -> str:
     """Of the C of each custom node. A kernel's Python can depend on anything, so only its result will do."""
+    if not REGISTERED:
+        return ""
     parts: list[object] = []
     for node in _custom_nodes(graph):
         f = Frame(Cpu("c"), 1)

@@ -93,9 +93,8 @@ class Application:
                 if names[place.name] is not place:
                     place.write(names[place.name])
                 assert place.written is not None
-                require(
-                    bool(place.written.all()), f"some of {place.name}, of {place.shape}, is never written"
-                )
+                part = place.name if place.is_block else f"some of the {place.shape} blocks of {place.name}"
+                require(bool(place.written.all()), f"{part} would stay unwritten")
 
     def _at(self, node: Any) -> Line:
         return Line(self.line.file, node.lineno)
@@ -106,7 +105,12 @@ class Application:
                 self._codes[node] = compile(ast.Module([node], []), self.line.file, "exec")
             else:
                 self._codes[node] = compile(ast.Expression(node), self.line.file, "eval")
-        return eval(self._codes[node], names)
+        try:
+            return eval(self._codes[node], names)
+        except NameError as error:
+            made_here = error.name in self._locals
+            require(not made_here, f"{error.name} has no value here; to keep it after a loop, set it before")
+            raise
 
     def _run(self, statements: Sequence[ast.stmt], machine: Machine, names: Names) -> None:
         for statement in statements:
@@ -128,9 +132,11 @@ class Application:
         changed = list(dict.fromkeys(target.id for target in targets if isinstance(target, ast.Name)))
         # A list or an object that changes inside the loop lives in Python, and so must see every step.
         plain = all(isinstance(target, ast.Name) or _root(target) in self.outputs for target in targets)
-        if not (isinstance(items, range) and plain and machine.roll(items, names, changed, body)):
-            for item in items:
-                body(item)
+        rolls = isinstance(items, range) and len(items) > 1 and plain
+        for item in machine.roll(items, names, changed, body) if rolls else items:
+            body(item)
+        if rolls and _root(loop.target) not in changed:
+            _bind(loop.target, items[-1], names)
 
 
 def _bind(target: ast.expr, item: Any, names: Names) -> None:

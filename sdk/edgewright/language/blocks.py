@@ -78,7 +78,7 @@ class Block:
     __lt__, __gt__ = _method("less"), _method("less", swapped=True)
     __le__, __ge__ = _method("less_equal"), _method("less_equal", swapped=True)
     __neg__, __abs__, __rpow__ = _method("neg"), _method("absolute"), _method("power", swapped=True)
-    __array_ufunc__ = None  # so that a NumPy number on the left leaves the work to this class
+    __array_priority__ = 1  # so that a NumPy number on the left leaves the work to this class
 
     def __eq__(self, other: object) -> Block:  # type: ignore[override]
         return elementwise("equal", self, other)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -130,6 +130,7 @@ def _registered(name: str) -> Definition:
 
 def _frozen(option: Any) -> Any:
     option = option.tolist() if isinstance(option, np.ndarray | np.generic) else option
+    require(isinstance(option, Hashable | list), f"a {type(option).__name__} cannot be a kernel's option")
     return tuple(map(_frozen, option)) if isinstance(option, list | tuple) else option
 
 

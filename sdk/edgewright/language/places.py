@@ -45,9 +45,9 @@ class Machine(ABC):
     @abstractmethod
     def store(self, place: Place, value: Value) -> None: ...
 
-    def roll(self, steps: range, names: Names, changed: list[str], body: Callable[[Any], None]) -> bool:
-        """Runs a loop as a loop of the target's own, or else says that it must be unrolled."""
-        return False
+    def roll(self, steps: range, names: Names, changed: list[str], body: Callable[[Any], None]) -> range:
+        """Runs a loop as a loop of the target's own, if it can. Gives the steps that are left to unroll."""
+        return steps
 
 
 @dataclass(frozen=True, eq=False)

@@ -128,33 +128,23 @@ class Trace(Machine):
             del self._assumed[index]
         return [Branch(index, *sides)]
 
-    def roll(self, steps: range, names: Names, changed: list[str], body: Callable[[Any], None]) -> bool:
+    def roll(self, steps: range, names: Names, changed: list[str], body: Callable[[Any], None]) -> range:
         carried = [name for name in changed if name in names]
-        if len(steps) < 2 or not all(
-            isinstance(names[name], Block | int | float | np.number) for name in carried
-        ):
-            return False
-        try:
-            self._loop(steps, names, carried, body)
-        except _Reshaped:
-            # As with `total = 0`, which the first step makes a block.
+        numeric = all(isinstance(names[name], Block | int | float | np.number) for name in carried)
+        peeled = False
+        while numeric and len(steps) > 1:
+            try:
+                self._loop(steps, names, carried, body)
+                return range(0)
+            except (KernelError, ShapeError) as error:
+                if peeled or not isinstance(error, _Reshaped):
+                    if len(steps) > LONGEST_UNROLLED:
+                        raise
+                    break
+            # The first step goes by itself, as it makes a block of `total = 0`.
             body(steps[0])
-            return self._rest(steps[1:], names, carried, body)
-        except (KernelError, ShapeError):
-            if len(steps) > LONGEST_UNROLLED:
-                raise
-            return False
-        return True
-
-    def _rest(self, steps: range, names: Names, carried: list[str], body: Callable[[Any], None]) -> bool:
-        try:
-            self._loop(steps, names, carried, body)
-        except (KernelError, ShapeError):
-            if len(steps) > LONGEST_UNROLLED:
-                raise
-            for step in steps:
-                body(step)
-        return True
+            steps, peeled = steps[1:], True
+        return steps
 
     def _loop(self, steps: range, names: Names, carried: list[str], body: Callable[[Any], None]) -> None:
         """Changes nothing if it fails. Names that the body makes end with it."""

@@ -46,27 +46,31 @@ def transfer(f: Frame, place: Place, buffer: View) -> None:
 
 
 def _one_by_one(f: Frame, place: Place, buffer: View) -> None:
-    counters = element(len(place.shape))
-    last = str(counters[-1]) if counters else "none"
+    """Whatever depends on the row alone, or on the column alone, is worked out once."""
+    *rows, column = element(len(place.shape)) or [variable("e0")]
+    length = place.shape[-1] if place.shape else 1
+    along = f"for (ptrdiff_t {column} = 0; {column} < {length}; {column}++)"
 
-    def tabled(index: Index) -> Index:
-        """Divisions that depend on the last axis alone are done once, and not for every row."""
+    def split(index: Index) -> tuple[Index, Index]:
         terms = index.terms if isinstance(index, Sum) else ()
-        own = [term for term in terms if mentions(variable(term[0]), last)]
-        part = Sum(tuple(own))
-        if "/" not in str(part) or any(mentions(part, str(counter)) for counter in counters[:-1]):
-            return index
-        table = f.scratch(place.shape[-1], "int32")
-        with f.block(f"for (ptrdiff_t {last} = 0; {last} < {place.shape[-1]}; {last}++)"):
-            f.line(f"{table[counters[-1]]} = {part};")
-        return index - part + variable(table[counters[-1]])
+        own = [(name, factor) for name, factor in terms if mentions(variable(name), str(column))]
+        part: Index = sum((variable(name) * factor for name, factor in own), 0)
+        if "/" not in str(part) or any(mentions(part, str(row)) for row in rows):
+            return index - part, part
+        table = f.scratch(length, "int32")
+        f.line(f"{along} {table[column]} = {part};")
+        return index - part, variable(table[column])
 
-    tests = " & ".join(f"((size_t)({tabled(bound.index)}) < {bound.size})" for bound in place.bounds) or "1"
-    there, here = f.pointer(place.data)[tabled(place.address)], buffer.at(*counters)[0]
-    loops = (
-        f"for (ptrdiff_t {at} = 0; {at} < {size}; {at}++)"
-        for at, size in zip(counters, place.shape, strict=True)
+    parts = [split(index) for index in (place.address, *(bound.index for bound in place.bounds))]
+    down = (
+        f"for (ptrdiff_t {row} = 0; {row} < {size}; {row}++)"
+        for row, size in zip(rows, place.shape, strict=False)
     )
-    with f.block(" ".join(loops)):
-        reads = f"{here} = {tests} ? {there} : {float_literal(place.other)};"
-        f.line(reads if place.written is None else f"if ({tests}) {there} = {here};")
+    with f.block(" ".join(down)):
+        address, *indices = (f.let(fixed) + moving for fixed, moving in parts)
+        pairs = zip(indices, place.bounds, strict=True)
+        inside = " & ".join(f"((size_t)({at}) < {bound.size})" for at, bound in pairs) or "1"
+        there, here = f.pointer(place.data)[address], buffer.at(*rows, column)[0]
+        reads = f"{here} = {inside} ? {there} : {float_literal(place.other)};"
+        writes = f"if ({inside}) {there} = {here};"
+        f.line(f"{along} {reads if place.written is None else writes}")

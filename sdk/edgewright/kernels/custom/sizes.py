@@ -58,7 +58,7 @@ def choose_sizes(f: Frame, name: str, call: Call, data: Sequence[Value]) -> Arra
     rungs, statements = dict.fromkeys(ladders, 0), arranged.trace(data).statements
     # A product reads each element many times from registers, so the second-level cache feeds it well.
     multiplies = any(node.op == "matmul" for node in ancestors(results(statements)))
-    room = f.cpu.l2_bytes // 2 if multiplies else f.cpu.l1_bytes // 2
+    room = f.cpu.l2_bytes if multiplies else f.cpu.l1_bytes // 2
     cycles = math.prod(arranged.outer) * cycles_of(statements, f.lanes)
     parts = min(f.threads, 1 + int(cycles / (2 * FORK_CYCLES)))
     while _bytes(arranged) > room and (options := smaller(rungs)):
