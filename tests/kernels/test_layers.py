@@ -259,3 +259,21 @@ def test_a_microcontrollers_residual_blocks_work_in_place(monkeypatch):
     cases.output(mean(x, [2]))
     cases.check("c")
     assert generate(Graph(cases.inputs, cases.outputs), Cpu("c", 0, 0)).arena_bytes < 1.5 * x.nbytes
+
+
+@every_isa
+def test_float_depthwise_layers_between_integer_ones(isa):
+    """Their neighbours' scales are folded into their weights."""
+    cases, point = Cases([SEED, 7]), Window.of((1, 1))
+    for activation in (
+        lambda y: y,
+        lambda y: clip(y, 0),
+        lambda y: clip(y, 0, 0.5),
+        lambda y: clip(y, -0.2, 0.5),
+    ):
+        x = quantized(cases, cases.input(cases.normal(1, 6, 9, 12)))
+        wide = activation(conv(x, weights(cases, (21, 1, 1, 12), 0, True), None, point, 1, True))
+        w, bias = weights(cases, (21, 3, 3, 1), 0, False), constant(cases.normal(21) / 4)
+        y = activation(conv(wide, w, bias, Window.of((3, 3), pads=[(1, 1), (1, 1)]), 21, True))
+        cases.output(mul(y, cases.rng.uniform(0.5, 30, 21)))
+    cases.check(isa)
