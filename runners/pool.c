@@ -1,5 +1,8 @@
-/* A model forks and joins every few microseconds, so both are plain stores. The caller writes one cache line
- * that all workers read, and each worker answers on a line of its own. Locks are only for going to sleep. */
+/* A model forks and joins every few microseconds. The caller writes one cache line that all workers read, and
+ * each worker answers on a line of its own. Locks are only for going to sleep.
+ *
+ * The caller never waits for a worker that has not begun: it does that worker's share itself. So a worker that
+ * is asleep, or has lost its core to another program, costs no more than its help. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
@@ -22,6 +25,8 @@
 #define CROWDED_YIELD_NS 40000 /* a yield this slow shows that another thread wanted the core */
 #define MIN_BACKOFF_NS 200000
 #define MAX_BACKOFF_NS 200000000
+#define WORTH_WAKING_NS 50000 /* for a shorter share, waking a thread costs about what it saves */
+#define NAP_NS 1000000
 
 /* A ticket names one fork: a count, and in its low byte how many threads take part. 0 of them means stop. */
 #define TICKET_THREADS(ticket) ((int)((ticket) & 0xff))
@@ -39,7 +44,8 @@ typedef struct {
 } bed;
 
 typedef struct {
-    OWN_LINE uint64_t finished; /* the last ticket that this worker took part in */
+    OWN_LINE uint64_t claimed; /* the last ticket for which this worker's share was taken, by it or the caller */
+    uint64_t finished;         /* and for which it is done */
     OWN_LINE struct pool *pool;
     pthread_t thread;
     int index;
@@ -117,6 +123,16 @@ static void publish(uint64_t *word, uint64_t value, bed *bed) {
     pthread_cond_broadcast(&bed->changed);
 }
 
+static int claim(worker *whose, uint64_t ticket) {
+    uint64_t last = __atomic_load_n(&whose->claimed, __ATOMIC_RELAXED);
+    return last < ticket &&
+           __atomic_compare_exchange_n(&whose->claimed, &last, ticket, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+}
+
+static void run_share(const pool *p, int index, int threads) {
+    for (int part = index; part < p->parts; part += threads) p->task(p->job, part);
+}
+
 static void *work(void *argument) {
     worker *self = argument;
     pool *p = self->pool;
@@ -128,8 +144,12 @@ static void *work(void *argument) {
         int threads = TICKET_THREADS(ticket);
         if (threads == 0) return NULL;
         if (index >= threads) continue;
-        for (int part = index; part < p->parts; part += threads) p->task(p->job, part);
-        publish(&self->finished, ticket, &p->caller_bed);
+        uint64_t start = crowd.until ? now_ns() : 0;
+        if (claim(self, ticket)) {
+            run_share(p, index, threads);
+            publish(&self->finished, ticket, &p->caller_bed);
+        }
+        if (start < crowd.until && now_ns() - start < WORTH_WAKING_NS) nanosleep(&(struct timespec){0, NAP_NS}, NULL);
     }
 }
 
@@ -145,7 +165,12 @@ static void parallel(void *opaque, edge_task task, void *job, int parts) {
     p->job = job;
     p->parts = parts;
     publish(&p->ticket, ticket, &p->workers_bed);
-    for (int part = 0; part < parts; part += threads) task(job, part);
+    run_share(p, 0, threads);
+    for (int i = 1; i < threads; i++) {
+        if (!claim(&p->workers[i], ticket)) continue;
+        run_share(p, i, threads);
+        __atomic_store_n(&p->workers[i].finished, ticket, __ATOMIC_RELAXED);
+    }
     for (int i = 1; i < threads; i++) {
         uint64_t finished = __atomic_load_n(&p->workers[i].finished, __ATOMIC_ACQUIRE);
         if (finished != ticket) await_change(&p->workers[i].finished, finished, &p->caller_bed, &p->caller);

@@ -1,5 +1,5 @@
 /* Forks and joins with every count of parts, with pauses that put the workers to sleep. Exits with 0 if each
- * part ran once, saw the caller's writes, and stayed on its thread. */
+ * part ran once, saw the caller's writes, and was done by its own thread or by the caller. */
 #include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -26,18 +26,22 @@ static void task(void *opaque, int part) {
 
 static void exercise(edge_threads *hook, int threads, int rounds) {
     pthread_t owner[MOST] = {pthread_self()};
+    int helped = 0;
     for (int round = 1; round <= rounds; round++) {
         int parts = rand() % MOST;
-        job j = {.round = round, .slow_part = round % 97 ? -1 : rand() % MOST};
+        job j = {.round = round, .slow_part = round % 47 ? -1 : round % 2 ? 0 : rand() % MOST};
         if (round % 101 == 0) usleep(2000);
         hook->parallel(hook->pool, task, &j, parts);
         for (int part = 0; part < MOST; part++) assert(j.runs[part] == (part < parts));
         for (int part = 0; part < parts; part++) {
-            if (!owner[part]) owner[part] = j.thread[part];
-            assert(j.seen[part] == round && pthread_equal(owner[part], j.thread[part]));
-            assert(pthread_equal(j.thread[part], pthread_self()) == (part % threads == 0));
+            assert(j.seen[part] == round);
+            if (pthread_equal(j.thread[part], pthread_self())) continue;
+            if (!owner[part % threads]) owner[part % threads] = j.thread[part];
+            assert(pthread_equal(owner[part % threads], j.thread[part]));
+            helped++;
         }
     }
+    assert((helped > 0) == (threads > 1));
 }
 
 int main(void) {
