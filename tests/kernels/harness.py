@@ -27,9 +27,14 @@ BOARDS = {
     "avx512": "x86-64-v4",
     "avx512-vnni": "x86-64-vnni",
 }
-every_isa = pytest.mark.parametrize(
-    "isa", [pytest.param(isa, marks=() if isa == "c" else pytest.mark.slow) for isa in BOARDS]
-)
+
+
+def some_isas(*names):
+    marked = [pytest.param(isa, marks=() if isa == "c" else pytest.mark.slow) for isa in names]
+    return pytest.mark.parametrize("isa", marked)
+
+
+every_isa = some_isas(*BOARDS)
 
 
 def launcher(board):

@@ -27,6 +27,7 @@ Quants = dict[Value, Quant]  # what the plain integers of a lowered graph stand 
 def lower(graph: Graph, cpu: Cpu) -> tuple[Graph, Quants]:
     isa = INSTRUCTION_SETS[cpu.isa]
     graph = channels_last(decompose(channels_last(graph), runs))
+    graph = products.half_products(graph, isa)
     if "int8" in isa.multipliers:
         graph = _stored_as(graph, isa.multipliers["int8"].activation)
     graph, quants = _spelled_out(graph, cpu)

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from edgewright.ir.elementwise import add, cast, saturate, sub
-from edgewright.ir.graph import Array, Node, Value
+from edgewright.ir.graph import Array, Graph, Node, Value
 from edgewright.ir.integer import EXACT, exact_sums
 from edgewright.ir.operator import apply
+from edgewright.ir.rewrite import transform
 from edgewright.kernels.operators import TO_PIXELS, Filter
 from edgewright.kernels.stage import POINT
 from edgewright.simd.isa import InstructionSet
@@ -74,6 +75,34 @@ def float_product(node: Node, x: Value) -> Value:
     filter = _filter(node, real[0], real[1] if bias else np.zeros(w.shape[1], np.float32))
     x, filter = _planar(x, _narrow(node, w, filter))
     return apply("depthwise" if _is_depthwise(filter) else "dense", x, filter=filter)
+
+
+def half_products(graph: Graph, isa: InstructionSet) -> Graph:
+    """Lowers float16 products between casts. Without float16 arithmetic, and if depthwise, they are float32."""
+    halves: dict[Value, Value] = {}
+
+    def visit(node: Node, inputs: list[Value]) -> list[Value] | None:
+        if node.op != "cast" or node.output.dtype != np.float32 or inputs[0].dtype != np.float16:
+            return None
+        product = inputs[0].node
+        if not product or not takes(product) or not (real := _before_cast(product.inputs[0])):
+            return None
+        w, *bias = (value.array.astype(np.float32) for value in product.inputs[1:])
+        x, filter = _planar(real, _filter(product, w, bias[0] if bias else np.zeros(w.shape[1], np.float32)))
+        if "float16" in isa.multipliers and not _is_depthwise(filter):
+            x = halves.setdefault(x, apply("to_half", x))
+            filter = replace(filter, weights=filter.weights.astype(np.float16))
+        return [apply("depthwise" if _is_depthwise(filter) else "dense", x, filter=filter)]
+
+    return transform(graph, visit)
+
+
+def _before_cast(x: Value) -> Value | None:
+    """The float32 that was narrowed to `x`."""
+    if x.op in ("transpose", "reshape"):
+        real = _before_cast(x.producer.inputs[0])
+        return real and apply(x.op, real, **x.producer.attrs)
+    return x.producer.inputs[0] if x.op == "cast" and x.producer.inputs[0].dtype == np.float32 else None
 
 
 def integer_sums(isa: InstructionSet, node: Node, x: Value, weights: Value, bias: Array) -> Value:

@@ -1,5 +1,7 @@
 """Convolution and matrix products with constant weights, in float or integers."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from edgewright.ir.graph import Array, DType, Shape
@@ -8,20 +10,22 @@ from edgewright.kernels.frame import Frame, aligned
 from edgewright.kernels.operators import Filter
 from edgewright.kernels.panels import Panels, padded
 from edgewright.kernels.stage import POINT, Needs, Rows, Stage, Targets
-from edgewright.kernels.tile import Prefetcher, accumulate, choose_tile, swap_blocks, tiles
+from edgewright.kernels.sums import Totals, is_long, swap_blocks, widened, zeros
+from edgewright.kernels.tile import Prefetcher, accumulate, choose_tile, tiles
+from edgewright.kernels.view import View
+from edgewright.simd.builder import Vec
 from edgewright.simd.code import Span
 from edgewright.simd.index import Index
 from edgewright.simd.isa import InstructionSet, Multiplier
 from edgewright.targets.cpu import Cpu
 
 UNROLLED_STEPS = 9  # a filter this short is straight-line code
-BLOCKS_FROM = 32  # elements in a run; in shorter ones, turning rows into blocks costs more than it saves
 
 
 def multiplier_for(isa: InstructionSet, activation: DType, weight: DType) -> Multiplier:
     if activation == np.int16:
         return isa.multipliers["int16" if weight == np.int8 else "int16x16"]
-    return isa.multipliers["float32" if activation == np.float32 else "int8"]
+    return isa.multipliers[activation.name if activation.kind == "f" else "int8"]
 
 
 class Dense(Stage):
@@ -38,8 +42,9 @@ class Dense(Stage):
         self.multiplier = multiplier_for(self.isa, group.anchor.inputs[0].dtype, self.filter.weights.dtype)
         self.runs = self._runs()
         _, self.columns, taps, runs, length = self.runs.shape
-        if self.multiplier is self.isa.multipliers.get("int8") and length >= BLOCKS_FROM and self.width > 1:
-            self.multiplier = self.isa.multipliers.get("int8-blocks", self.multiplier)
+        long = self.isa.multipliers.get("int8-long") if self.multiplier.activation.itemsize == 1 else None
+        if long and length >= long.shortest and not (long.blocks and self.width == 1):
+            self.multiplier = long
         self.steps = taps * runs * -(-length // self.multiplier.depth)
         self.unrolled = self.steps <= UNROLLED_STEPS
         # Rows outside the image are skipped, unless the bias counts on the zero point being there.
@@ -47,11 +52,14 @@ class Dense(Stage):
         layout = "planes" if self.filter.planar else "pixels"
         self.needs = Needs(layout, self.window.pads[1], self.filter.zero, fill_row)
         self.weight_bytes = self.filter.weights.nbytes // (2 if self.filter.bits == 4 else 1)
-        vectors, whole = -(-self.columns // self.isa.lanes), 4 // group.output.dtype.itemsize
+        span = self.multiplier.span
+        vectors = -(-self.columns // (self.isa.lanes * span))
+        whole = max(1, 4 // (group.output.dtype.itemsize * span))
         registers = self.isa.registers - 2 * bool(self.filter.bits)
-        self.row_cycles, self.tile_rows, self.tile_vectors = choose_tile(
+        self.row_cycles, self.tile_rows, across = choose_tile(
             self.multiplier, registers, self.width, vectors, self.steps, ways, whole
         )
+        self.tile_vectors = across * span
 
     def _runs(self) -> Array:
         """The weights as [groups, columns, filter rows, runs, length]."""
@@ -81,7 +89,7 @@ class Dense(Stage):
         bias = filter.bias
         if filter.zero:
             bias = (bias - filter.zero * filter.weights.sum((1, 2, 3), np.int64)).astype(np.int32)
-        self.bias = f.pack(padded(bias.reshape(groups, columns), 1, f.lanes))
+        self.bias = f.pack(padded(bias.reshape(groups, columns), 1, self.panels.lanes))
 
     def begin_slab(self, f: Frame, column: Index, count: int, group: Index = 0) -> None:
         if self.panel_tiles > 1:
@@ -115,42 +123,57 @@ class Dense(Stage):
     def _row(
         self, f: Frame, source: Rows, targets: Targets, y: Index, group: Index, column: Index, count: int
     ) -> None:
-        panels, window, (_, _, _, runs, length) = self.panels, self.window, self.runs.shape
-        row_of, taps = source.under(f, window, y)
-        out = targets(y)
-        vectors = range(len(f.counts(count)))
+        m, panels = self.multiplier, self.panels
+        under, out = source.under(f, self.window, y), targets(y)
+        vectors = len(f.counts(count))
         bias = f.hold(self.bias + (group * panels.columns + column))
         scaled_last = panels.scales is not None and panels.blocks == 1
-        for x, pixels in tiles(f, self.width, self.tile_rows, bool(self.multiplier.blocks)):
-            sums = [
-                [f.splat(0) for _ in vectors] if scaled_last else f.loads(bias, len(vectors))
-                for _ in range(pixels)
-            ]
-            sums = swap_blocks(f, self.multiplier, sums)
-            for tap in f.loop(*taps, unroll=self.unrolled):
-                row = row_of(tap)
-                across, down = row.strides
-                corner = row.at(
-                    x * window.strides[1] - window.pads[1][0], group * self.filter.weights.shape[-1]
-                )
-                apart = (
-                    down
-                    if self.filter.planar
-                    else length
-                    if panels.blocks > 1
-                    else across * window.dilations[1]
-                )
-                for run in f.loop(0, runs, unroll=self.unrolled):
-                    start = f.hold(corner + run * apart)
-                    left = [start + pixel * window.strides[1] * across for pixel in range(pixels)]
-                    right = panels.reader(group, column, count, (tap * runs + run) * panels.run_steps, run)
-                    accumulate(
-                        f, self.multiplier, sums, left, right, length, source.slack, panels.unit, self.ahead
-                    )
-            for pixel, results in enumerate(swap_blocks(f, self.multiplier, sums)[:pixels]):
-                if scaled_last:
-                    scales = [f.load(panels.scale(group, column, count, 0, i)) for i in vectors]
-                    results = [
-                        f.op("fma", results[i], scales[i], f.load(bias + i * f.lanes)) for i in vectors
-                    ]
+        long = is_long(m, self.runs[0, 0].size)
+        bias_last = scaled_last or long or m.sums is not None
+        for x, pixels in tiles(f, self.width, self.tile_rows, bool(m.blocks)):
+            if bias_last:
+                sums = zeros(f, m, pixels, vectors)
+            else:
+                sums = swap_blocks(f, m, [f.loads(bias, vectors) for _ in range(pixels)])
+            totals = Totals(f, m, sums) if long else None
+            self._taps(f, source, under, sums, totals, (x, pixels), (group, column, count))
+            for pixel, registers in enumerate(swap_blocks(f, m, sums)[:pixels]):
+                results = (totals.row(pixel) if totals else list(widened(f, m, registers)))[:vectors]
+                for i, result in enumerate(results if bias_last else ()):
+                    shift = f.load(bias + i * f.lanes)
+                    if scaled_last:
+                        results[i] = f.op(
+                            "fma", result, f.load(panels.scale(group, column, count, 0, i)), shift
+                        )
+                    else:
+                        results[i] = f.op("add" if shift.kind == "float" else "add_int", result, shift)
                 out.store((x + pixel, group * self.columns + column), results, count)
+
+    def _taps(
+        self,
+        f: Frame,
+        source: Rows,
+        under: tuple[Callable[[Index], View], Span],
+        sums: list[list[Vec]],
+        totals: Totals | None,
+        tile: tuple[Index, int],
+        panel: tuple[Index, Index, int],
+    ) -> None:
+        """Sums the whole filter for a tile's first pixel and pixels, and a panel's group, column and count."""
+        m, panels, window, (runs, length) = self.multiplier, self.panels, self.window, self.runs.shape[3:]
+        (row_of, taps), (x, pixels), stride = under, tile, window.strides[1]
+        by_run = totals if is_long(m, runs * length) else None
+        for tap in f.loop(*taps, unroll=self.unrolled):
+            row = row_of(tap)
+            across, down = row.strides
+            corner = row.at(x * stride - window.pads[1][0], panel[0] * self.filter.weights.shape[-1])
+            apart = (
+                down if self.filter.planar else length if panels.blocks > 1 else across * window.dilations[1]
+            )
+            for run in f.loop(0, runs, unroll=self.unrolled):
+                start = f.hold(corner + run * apart)
+                left = [start + pixel * stride * across for pixel in range(pixels)]
+                right = panels.reader(*panel, (tap * runs + run) * panels.run_steps, run)
+                accumulate(f, m, sums, left, right, length, source.slack, panels.unit, self.ahead, by_run)
+            if totals and not by_run:
+                totals.end_block()

@@ -52,3 +52,6 @@ def _filtered(x: Array, filter: Filter) -> Array:
 
 # The least of `x` and a constant that is never a NaN: one instruction, where `minimum` takes three.
 core("cap", lambda x, most: (x.shape, x.dtype), "elementwise")(np.minimum)
+
+# A cast that exists only where there is a "float16" multiplier, which alone reads its result.
+core("to_half", lambda x: (x.shape, np.dtype(np.float16)), "elementwise")(lambda x: x.astype(np.float16))

@@ -41,7 +41,8 @@ class Panels:
     ) -> None:
         self.f, self.multiplier, self.bits = f, multiplier, bits
         self.unit = 2 if bits == 4 else 1  # steps that share a byte
-        weights = padded(padded(weights, 1, f.lanes), 3, multiplier.depth * self.unit)
+        self.lanes = f.lanes * multiplier.span
+        weights = padded(padded(weights, 1, self.lanes), 3, multiplier.depth * self.unit)
         matrices, self.columns, runs, length = weights.shape
         self.run_steps = length // multiplier.depth
         if bits == 4:
@@ -66,11 +67,11 @@ class Panels:
     def reader(self, matrix: Index, column: Index, count: int, first_step: Index, block: Index = 0) -> Right:
         """The weights of the panel of `count` columns from `column`, counting steps from `first_step`."""
         f, depth = self.f, self.multiplier.depth
-        width = aligned(count, f.lanes)
+        width = aligned(count, self.lanes)
         start = f.forget(f.hold(self.start(matrix, column) + first_step // self.unit * (width * depth)))
 
         def right(step: Index, vector: int) -> str:
-            source = start + (step // self.unit * width + vector * f.lanes) * depth
+            source = start + (step // self.unit * width + vector * self.lanes) * depth
             if not self.bits:
                 return plain_weights(f, self.multiplier, source)
             whole = f.load(source)

@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from edgewright.kernels.frame import Frame
+from edgewright.kernels.frame import Frame, aligned
+from edgewright.kernels.sums import LONGEST_SUM, Totals, is_long
 from edgewright.simd.builder import Vec
 from edgewright.simd.index import Index, Pointer, Sum, c_type
 from edgewright.simd.isa import Multiplier
@@ -55,25 +56,29 @@ def accumulate(
     slack: bool = False,
     unit: int = 1,
     ahead: Prefetcher | None = None,
+    totals: Totals | None = None,
 ) -> None:
     """Adds to sums[row][column] the products of `length` adjacent elements from left[row].
 
     The rows lie in one tensor, at fixed distances. A step takes `multiplier.depth` elements; weights past
     `length` must be zero. With `slack`, loads may run past the last element. The steps of one iteration
-    start at a multiple of `unit`.
+    start at a multiple of `unit`. With `totals`, every product ends up in those instead.
     """
     m = multiplier
     load = m.depth * m.steps
+    overlap = len(left) > 1 and left[1].offset - left[0].offset in range(length)
 
     def multiply(start: Index, count: int) -> None:
+        if overlap and m.steps == 1:  # or the compiler keeps each activation for the next pixel, and spills
+            f.forget(left[0])
         columns, step = range(len(sums[0])), start // m.depth
         activations = _activations(f, m, [row + start for row in left], count, slack)
         if m.steps == 1 and len(sums) > 1:
             weights = [right(step, column) for column in columns]
-            for totals, (spread, _) in zip(sums, activations, strict=True):
-                for total, weight in zip(totals, weights, strict=True):
+            for each, (spread, _) in zip(sums, activations, strict=True):
+                for total, weight in zip(each, weights, strict=True):
                     total.set(m.add.format(total, spread, weight, 0))
-                f.pin(totals)
+                f.pin(each)
             return
         held = list(activations)
         for lane, column in itertools.product(range(-(-count // m.depth)), columns):
@@ -81,7 +86,7 @@ def accumulate(
             for row, (name, first) in enumerate(held):
                 sums[row][column].set(m.add.format(sums[row][column], name, weight, first + lane, row % 2))
             if m.blocks or column % 2 or column == columns[-1]:  # one instruction can load two columns
-                f.pin([total for totals in sums for total in totals[max(column - 1, 0) : column + 1]])
+                f.pin([total for each in sums for total in each[max(column - 1, 0) : column + 1]])
 
     size = len(sums) * len(sums[0]) * m.steps
     # Enough work in an iteration to hide its counter and branch. Short runs have no loop.
@@ -90,11 +95,19 @@ def accumulate(
         if length <= 4 * m.depth
         else max(-(-unit // m.steps), 4 if size < 8 else 2 if size < 16 else 1)
     )
-    for start, count in f.chunks(length, loads * load):
-        if ahead:
-            ahead.advance(-(-count // m.depth))
-        for offset in range(0, count, load):
-            multiply(start + offset, min(load, count - offset))
+    long = is_long(m, length)
+    blocks = totals or (Totals(f, m, sums) if long else None)
+    block = aligned(-(-length // -(-length // LONGEST_SUM)), loads * load) if long else length
+    for first, elements in f.chunks(length, block):
+        for start, count in f.chunks(elements, loads * load):
+            if ahead:
+                ahead.advance(-(-count // m.depth))
+            for offset in range(0, count, load):
+                multiply(first + start + offset, min(load, count - offset))
+        if blocks:
+            blocks.end_block()
+    if blocks and not totals:
+        blocks.reload()
 
 
 def _activations(
@@ -144,17 +157,6 @@ def _copy(f: Frame, source: Pointer, count: int, size: int) -> Pointer:
     f.line(f"{c_type(source.dtype)} {name}[{size}] = {{0}};")
     f.line(f"__builtin_memcpy({name}, {source}, {count * source.dtype.itemsize});")
     return Pointer(name, source.dtype)
-
-
-def swap_blocks(f: Frame, multiplier: Multiplier, sums: list[list[Vec]]) -> list[list[Vec]]:
-    """Rows of sums as `accumulate` takes them, or the reverse. An odd row may gain a partner."""
-    if not multiplier.blocks:
-        return sums
-    return [
-        [f.vec(block.format(a, b), a.kind) for a, b in zip(upper, lower, strict=True)]
-        for upper, lower in zip(sums[::2], [*sums[1::2], sums[-1]], strict=False)
-        for block in multiplier.blocks
-    ]
 
 
 def plain_weights(f: Frame, multiplier: Multiplier, source: Pointer) -> str:

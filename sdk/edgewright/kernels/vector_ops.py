@@ -65,6 +65,8 @@ FLOAT_OPS: dict[str, Callable[..., Vec]] = {
 
 def vector_op(node: Node) -> Callable[..., Vec] | None:
     """The node's vector code, which takes its inputs and attributes; None if it has none."""
+    if node.op == "to_half":
+        return FLOAT_OPS["convert"]  # the store rounds
     if not node.inputs or any(value.dtype not in STORED for value in node.inputs + node.outputs):
         return None
     source = node.inputs[-1].dtype

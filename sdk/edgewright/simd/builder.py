@@ -102,7 +102,7 @@ class Builder(Code):
         count = count or self.lanes
         kind = "float" if source.dtype.kind == "f" else "int"
         template = f"load_{'uint8' if source.dtype == bool else source.dtype}"
-        if stride == 0 or (count == 1 and self.lanes > 1):
+        if (stride == 0 or (count == 1 and self.lanes > 1)) and source.dtype != np.float16:
             return self.op("splat" if kind == "float" else "splat_int", source[0])
         if count == self.lanes and stride == 1:
             return self.vec(self.isa.templates[template].format(source), kind)
@@ -138,6 +138,10 @@ class Builder(Code):
             size = min(count - start, together * self.lanes)
             if together == 1:
                 self._store_vector(target + start, vectors[first], size)
+            elif target.dtype == np.float16:
+                pair = vectors[first : first + 2]
+                halves = self.vec(self.isa.templates["to_halves"].format(pair[0], pair[-1]), "half")
+                self.line(f"__builtin_memcpy({target + start}, &{halves}, {2 * size});")
             else:
                 dtype = np.dtype(np.uint8) if target.dtype == bool else target.dtype
                 names = [vector.name for vector in vectors[first : first + together]]

@@ -10,6 +10,15 @@ from edgewright.simd.code import Code
 
 
 @dataclass(frozen=True)
+class OwnSums:
+    """Sums that are no ordinary vector. They start from zero, and get their bias last."""
+
+    kind: str  # a key of the instruction set's types
+    zero: str
+    parts: tuple[str, ...]  # the ordinary vectors that {0} holds
+
+
+@dataclass(frozen=True)
 class Multiplier:
     """How a tile of sums grows: one activation is spread over the lanes, and meets a vector of weights."""
 
@@ -29,6 +38,13 @@ class Multiplier:
     # If two rows are multiplied at once: what turns their two vectors of sums into two blocks of 2 x 2, and
     # back. `left` then loads from {0} and {1}, and {4} of `add` is the block.
     blocks: tuple[str, ...] = ()
+    sums: OwnSums | None = None
+    shortest: int = 0  # run of elements for which an "int8-long" beats "int8"
+
+    @property
+    def span(self) -> int:
+        """Vectors of columns in one register of sums."""
+        return len(self.sums.parts) if self.sums else 1
 
 
 # Saturates int32 vectors, with a zero point added, to a narrower type. Gives the statement that stores the
@@ -50,7 +66,7 @@ class InstructionSet:
     headers: tuple[str, ...]
     types: dict[str, str]  # of float, int and mask vectors
     templates: dict[str, str]
-    # "float32", "int16" (by int8 weights) and "int16x16"; "int8" and "int8-blocks" where they pay
+    # "float32", "int16" (by int8 weights) and "int16x16"; "int8", "int8-long" and "float16" where they pay
     multipliers: dict[str, Multiplier]
     narrow: Narrow
     pin: str = ""  # the assembly constraint of a vector, if the compiler's own schedule would spill a tile

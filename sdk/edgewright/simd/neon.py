@@ -8,7 +8,7 @@ import numpy as np
 
 from edgewright.ir.graph import DType
 from edgewright.simd.code import Code
-from edgewright.simd.isa import InstructionSet, Multiplier
+from edgewright.simd.isa import InstructionSet, Multiplier, OwnSums
 
 
 def narrow(both: str, code: Code, vectors: Sequence[str], zero: int, dtype: DType, count: int) -> str:
@@ -119,9 +119,17 @@ NEON = InstructionSet(
     },
 )
 
+HALF_LOAD = ("float16x8_t", "vreinterpretq_f16_u16(vld1q_u16({0}))")
+
 NEON_DOT = replace(
     NEON,
     name="neon-dot",
+    types={**NEON.types, "half": "float16x8_t"},
+    templates={
+        **NEON.templates,
+        "load_float16": "vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16({0})))",
+        "to_halves": "vcvt_high_f16_f32(vcvt_f16_f32({0}), {1})",
+    },
     multipliers={
         **NEON.multipliers,
         "int8": Multiplier(
@@ -132,6 +140,19 @@ NEON_DOT = replace(
             left=("int8x16_t", "vld1q_s8({0})"),
             right=("int8x16_t", "vld1q_s8({0})"),
             add="vdotq_laneq_s32({0}, {2}, {1}, {3})",
+        ),
+        # Every core with dot products has float16 arithmetic too.
+        "float16": Multiplier(
+            activation=np.dtype(np.float16),
+            weight=np.dtype(np.float16),
+            depth=1,
+            steps=8,
+            left=HALF_LOAD,
+            right=HALF_LOAD,
+            add="vfmaq_laneq_f16({0}, {2}, {1}, {3})",
+            sums=OwnSums(
+                "half", "vdupq_n_f16(0)", ("vcvt_f32_f16(vget_low_f16({0}))", "vcvt_high_f32_f16({0})")
+            ),
         ),
     },
 )
@@ -145,7 +166,7 @@ NEON_I8MM = replace(
     name="neon-i8mm",
     multipliers={
         **NEON_DOT.multipliers,
-        "int8-blocks": Multiplier(
+        "int8-long": Multiplier(
             activation=np.dtype(np.int8),
             weight=np.dtype(np.int8),
             depth=8,
@@ -156,6 +177,7 @@ NEON_I8MM = replace(
             spare=2,
             add_cycles=0.25,
             load_cycles=0.6,
+            shortest=32,
             blocks=tuple(HALVES.format(kind="s32", half=half, a="{0}", b="{1}") for half in (1, 2)),
         ),
     },
