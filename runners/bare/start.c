@@ -45,23 +45,24 @@ __attribute__((weak)) int memcmp(const void *left, const void *right, size_t siz
     return 0;
 }
 
-__attribute__((used, noreturn)) void report_fault(void) {
+__attribute__((used, noreturn)) void report_fault(uintptr_t stack) {
     uint32_t status = CFSR;
     const char *message = "the model faulted";
     if (status & 0x000000ff) message = "the model faulted: it touched protected memory";
     if (status & 0x0000ff00) message = "the model faulted: it touched memory that does not exist";
     if (status & 0xffff0000) message = "the model faulted: an instruction that this core lacks, or a trap";
     if (status & 0x01000000) message = "the model faulted: an unaligned access";
-    if (status & 0x00101010) message = "the model faulted: its stack overflowed";
+    if (stack < (uintptr_t)bare_stack_bottom) message = "the model faulted: its stack overflowed";
     edge_send_error(EDGE_FAILED, message);
     platform_exit(1);
 }
 
 /* The old stack may be what is wrong. */
 __attribute__((naked)) static void on_fault(void) {
-    __asm__("movw r0, #:lower16:bare_stack_top\n"
-            "movt r0, #:upper16:bare_stack_top\n"
-            "mov sp, r0\n"
+    __asm__("mov r0, sp\n"
+            "movw r1, #:lower16:bare_stack_top\n"
+            "movt r1, #:upper16:bare_stack_top\n"
+            "mov sp, r1\n"
             "b report_fault");
 }
 

@@ -7,6 +7,7 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import edgewright as ew
@@ -170,6 +171,14 @@ def test_a_model_that_does_not_fit_is_refused_with_the_layers_to_blame(limit, ca
     with pytest.raises(ew.InputError, match=rf"kB {cause}.*the board has 1\.0 kB") as refusal:
         ew.build(model, replace(find_board("cortex-m4"), **{limit: 1}))
     assert any(name in str(refusal.value) for node in model.graph.nodes for name in node.sources)
+
+
+def test_an_operator_that_needs_the_maths_library_is_named():
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 18]> g (float[4] x) => (float[4] y) { y = Atan(x) }'
+    )
+    with pytest.raises(ew.UnsupportedError, match="calls atanf"):
+        ew.build(ew.load(model), "cortex-m4")
 
 
 def test_a_missing_emulator_is_named(emulator, monkeypatch):

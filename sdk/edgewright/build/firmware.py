@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +17,7 @@ from edgewright.build.runtimes import Payload
 from edgewright.build.toolchain import Toolchain, compile_c
 from edgewright.codegen.header import caller_tensors
 from edgewright.codegen.library import Library
-from edgewright.errors import InputError
+from edgewright.errors import EdgeError, InputError, UnsupportedError
 from edgewright.ir import Graph
 from edgewright.resources import resource
 from edgewright.targets.boards import Board
@@ -104,7 +105,15 @@ def with_image(
         "plan.c": _plan(payload, cases, tolerances),
     }
     tools = replace(toolchain, link=(*toolchain.link, "-T", str(script)))
-    image = compile_c(sources, board, "program", ["-DEDGE_SAMPLES=4096"], tools)
+    try:
+        image = compile_c(sources, board, "program", ["-DEDGE_SAMPLES=4096"], tools)
+    except EdgeError as error:
+        if missing := re.findall(r"undefined (?:symbol: |reference to .)(\w+)", str(error)):
+            raise UnsupportedError(
+                f"The model calls {', '.join(sorted(set(missing)))}, and the image for {board.name} has no C "
+                "library. Write a library with -o libNAME.a, and link your firmware with its maths library."
+            ) from None
+        raise
 
     code = _section_sizes(image.read_bytes()).get(".model", 0)
     if 0 < board.flash_kib << 10 < code + payload.weights_bytes:

@@ -88,15 +88,11 @@ def _report(settings: Settings, outcomes: Sequence[Outcome], packages: dict[str,
             progress("Timing the source model on this host", 0, 0)
             reference = host_latency(settings.recipe, package.manifest.threads)
     if not settings.json:
-        # Only if the model was read anyway: a cached build has been reported before.
-        if (
-            not settings.is_package
-            and "model" in vars(settings.recipe)
-            and settings.recipe.model.quantization
-        ):
+        # A cached build has no report: it was printed when that was made.
+        if not settings.is_package and settings.recipe.reports:
             from edgewright.cli.quantize import print_report
 
-            print_report(settings.recipe.model.quantization)
+            print_report(settings.recipe.reports[0])
         if len(outcomes) > 1 or package:
             _print_outcomes(outcomes)
         if package:
