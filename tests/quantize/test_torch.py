@@ -10,14 +10,14 @@ torch = pytest.importorskip("torch")
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
-def network(bias=True):
+def network():
     torch.manual_seed(0)
     nn = torch.nn
     layers = [
-        nn.Conv2d(3, 8, 3, bias=bias),
+        nn.Conv2d(3, 8, 3),
         nn.ReLU(),
         nn.MaxPool2d(2),
-        nn.Conv2d(8, 8, 3, bias=bias),
+        nn.Conv2d(8, 8, 3),
         nn.ReLU(),
     ]
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(72, 10)).eval(), torch.randn(16, 1, 3, 12, 12)
@@ -50,7 +50,7 @@ def test_pt2e():
 def test_fake_quantize(version):
     from torch.ao import quantization as theirs
 
-    module, samples = network(bias=False)  # so that the layers before the last agree exactly
+    module, samples = network()
     module = theirs.QuantWrapper(module).train()
     module.qconfig = theirs.get_default_qat_qconfig("x86", version)
     theirs.prepare_qat(module, inplace=True)

@@ -17,6 +17,7 @@ from edgewright.errors import InputError
 if TYPE_CHECKING:
     from edgewright.quantize.report import Report
 
+LONGEST_NAME = 48
 FILE_RUNTIMES = {".circle": "circle", ".tflite": "tflite"}
 
 
@@ -54,9 +55,7 @@ def quantize(settings: Settings, output: Path) -> None:
         print_report(model.quantization, layers=True)
         say(f"Wrote {output}")
         if runtime == "native" and not settings.all_integer:
-            note(
-                "It is made for the native runtime. For speed in onnxruntime, give --runtime onnxruntime."
-            )
+            note("It is made for the native runtime. For speed in onnxruntime, give --runtime onnxruntime.")
 
 
 def print_report(report: Report, layers: bool = False) -> None:
@@ -71,7 +70,7 @@ def print_report(report: Report, layers: bool = False) -> None:
             ["Layer", "Kind", ">MACs", "Precision", ">As it is", ">At its narrowest"],
             [
                 (
-                    each.name,
+                    each.name if len(each.name) <= LONGEST_NAME else "..." + each.name[3 - LONGEST_NAME :],
                     each.kind,
                     amount(each.macs),
                     each.precision,

@@ -117,7 +117,7 @@ def split_qdq(graph: Graph) -> Graph:
 
     def stored_as(value: Value) -> Quant | None:
         quant = value.quant
-        if not quant or (quant.dtype, quant.bits) != (np.int8, 8) or None in graph.users[value]:
+        if not quant or quant.dtype != np.int8 or quant.bits != 8 or None in graph.users[value]:
             return quant
         return Quant.of(quant.scale, quant.zero + 128, np.uint8)
 

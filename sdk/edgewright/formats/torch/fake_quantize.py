@@ -13,18 +13,22 @@ from edgewright.errors import UnsupportedError
 def frozen(module: torch.nn.Module) -> Iterator[None]:
     """For a while, each fake quantizer keeps its present scale, and exports as a QDQ pair."""
     # torch and torchao each have a class of this name.
-    fakes = [m for m in module.modules() if any(c.__name__ == "FakeQuantizeBase" for c in type(m).__mro__)]
-    fakes = [fake for fake in fakes if "forward" not in vars(fake)]
+    fakes = {
+        name: part
+        for name, part in module.named_modules()
+        if any(kind.__name__ == "FakeQuantizeBase" for kind in type(part).__mro__)
+        and "forward" not in vars(part)
+    }
     try:
-        for fake in fakes:
-            fake.forward = _forward(fake)
+        for name, fake in fakes.items():
+            fake.forward = _forward(fake, weights=name.endswith("weight_fake_quant"))
         yield
     finally:
-        for fake in fakes:
+        for fake in fakes.values():
             vars(fake).pop("forward", None)
 
 
-def _forward(fake: Any) -> Callable[[torch.Tensor], torch.Tensor]:
+def _forward(fake: Any, weights: bool) -> Callable[[torch.Tensor], torch.Tensor]:
     if not int(fake.fake_quant_enabled):
         return lambda x: x
     low, high = fake.activation_post_process.quant_min, fake.activation_post_process.quant_max
@@ -46,8 +50,12 @@ def _forward(fake: Any) -> Callable[[torch.Tensor], torch.Tensor]:
             if floats:
                 return torch.fake_quantize_per_tensor_affine(x, scale.item(), int(zero), low, high)
             return torch.fake_quantize_per_channel_affine(x, scale, zero, axis, low, high)
+        shape = [-1 if each == axis % x.ndim else 1 for each in range(x.ndim)]
+        if (
+            weights
+        ):  # the largest lies half-way between two steps, where ONNX's division could round otherwise
+            x = (x * (1 / scale.reshape(shape))).round() * scale.reshape(shape)
         if narrow:
-            shape = [-1 if each == axis % x.ndim else 1 for each in range(x.ndim)]
             x = x.clamp(*floats) if floats else x.clamp(ends[0].reshape(shape), ends[1].reshape(shape))
         for op, result in (("QuantizeLinear", dtype), ("DequantizeLinear", torch.float32)):
             x = torch.onnx.ops.symbolic(op, (x, *operands), {"axis": axis}, dtype=result, shape=x.shape)
