@@ -16,6 +16,7 @@ from edgewright.ir.movement import concat, gather
 from edgewright.ir.operator import apply
 from edgewright.passes import channels_last
 from quantize.nets import Net, classifier, outputs, precisions, quantize, snr
+from small_models import parse
 
 
 @pytest.fixture(scope="module")
@@ -273,3 +274,9 @@ def test_memory_does_not_grow_with_the_samples():
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < peaks[1] + 8 * net.x.nbytes
+
+
+def test_layers_inside_branches_are_not_passed_off_as_quantized():
+    proto = parse("net (float[N, 8] x) => (float[N, 8] y) { y = MatMul(x, w) }", w=Net(1).normal(8, 8))
+    with pytest.raises(ew.UnsupportedError, match="one --shape"):
+        quantize(ew.load(proto, shapes={"x": [(1, 8), (4, 8)]}), Net(4, 8).samples())

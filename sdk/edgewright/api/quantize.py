@@ -23,7 +23,7 @@ from edgewright.measure.source import Source
 from edgewright.ort import open_session
 from edgewright.progress import Progress, silent
 from edgewright.quantize.budget import Budget, Metric
-from edgewright.quantize.quantizer import quantize_graph
+from edgewright.quantize.quantizer import check_quantizable, quantize_graph
 from edgewright.quantize.simulate import Run
 from edgewright.quantize.target import Target
 from edgewright.simd import INSTRUCTION_SETS
@@ -69,6 +69,7 @@ def quantize(
     target, limit = Target(precision, runtime, all_integer, board.cpu.isa), Budget.of(budget, metric)
     if precision == "fp16" and "float16" not in INSTRUCTION_SETS[board.cpu.isa].multipliers:
         raise UnsupportedError(f"{board.name} has no fp16 arithmetic: use --precision fp32 or int8")
+    check_quantizable(model.graph)
     if data is None:
         raise InputError(
             f"{precision} needs real samples to calibrate on, about 64 of them: give --data with a folder of "

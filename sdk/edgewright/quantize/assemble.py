@@ -79,7 +79,8 @@ class Assembly:
         if layer.kind in ("max_pool", "concat") or (layer.kind == "average_pool" and self.target.rules):
             quants = [inputs[0].quant]
         else:
-            quants = [self._result(layer, value, precision) for value in (layer.clip or node).outputs]
+            results = (layer.clip or node).outputs
+            quants = [self._result(layer, value, precision) if is_real(value) else None for value in results]
         outputs = apply_many(node.op, inputs, node.attrs, quants)
         if layer in self.twice:
             outputs = apply_many(

@@ -104,7 +104,9 @@ def kind_of(node: Node) -> str:
 
 
 def is_real(value: Value) -> bool:
-    return value.dtype == np.float32 and value.size > 0
+    """Whether it can be quantized."""
+    finite = value.data is None or (value.dtype == np.float32 and np.isfinite(value.data).all())
+    return bool(value.dtype == np.float32 and value.size > 0 and finite)
 
 
 def just_copies(node: Node) -> bool:
@@ -117,8 +119,9 @@ def find_layers(graph: Graph, target: Target) -> list[Layer]:
     layers, taken = [], _tail(graph)
     for node in graph.nodes:
         kind = kind_of(node)
-        constants = [value.array for value in node.inputs if value.data is not None and is_real(value)]
-        if node in taken or not is_real(node.outputs[0]) or not all(np.isfinite(c).all() for c in constants):
+        # An all-integer model also compares and ranks integers, and keeps a mask of infinities as it is.
+        plain = is_real(node.outputs[0]) and all(is_real(v) for v in node.inputs if v.dtype == np.float32)
+        if node in taken or not (plain or (target.all_integer and kind not in (*PRODUCTS, "table"))):
             continue
         if target.precision == "fp16":
             if kind in ("conv", "matmul") and macs(node) and not _suits_winograd(node):
@@ -137,7 +140,7 @@ def find_layers(graph: Graph, target: Target) -> list[Layer]:
 def _takes_integers(node: Node, kind: str, target: Target) -> bool:
     if just_copies(node) or subgraphs(node) or not any(map(is_real, node.inputs)):
         return False
-    if not all(map(is_real, node.outputs)) or node.op == "cast" or _too_long(node):
+    if node.op == "cast" or _too_long(node):
         return False
     return target.takes(kind)
 

@@ -11,7 +11,7 @@ from edgewright.errors import EdgeError, InputError, UnsupportedError
 from edgewright.ir import Array, Graph, Node
 from edgewright.ir.integer import reproducible
 from edgewright.ir.linear import macs
-from edgewright.ir.rewrite import decompose
+from edgewright.ir.rewrite import decompose, subgraphs
 from edgewright.progress import Progress, silent
 from edgewright.quantize.assemble import Plan, assemble, float_nodes
 from edgewright.quantize.budget import Budget, Judge
@@ -45,12 +45,8 @@ def quantize_graph(
     budget: Budget | None = None,
     progress: Progress = silent,
 ) -> tuple[Graph, Report]:
-    """`graph` is simplified. The result keeps its float inputs and outputs."""
+    """`graph` is simplified, and passes `check_quantizable`. The result keeps its float inputs and outputs."""
     target, budget = target or Target(), budget or Budget()
-    if any(node.quantized or is_half_product(node) for node in graph.nodes):
-        raise InputError(
-            "the model is quantized already, and runs with its own scales: leave out --precision"
-        )
     graph = decompose(graph, lambda node: _stays_whole(node, target))
     if not find_layers(graph, target):
         raise UnsupportedError(
@@ -80,6 +76,21 @@ def quantize_graph(
     methods = ("cross-layer equalisation",) * (search.graph is not graph) + search.recipe.methods
     methods = () if target.precision == "fp16" else methods
     return result, _report(search, plan, result, methods, len(calibration))
+
+
+def check_quantizable(graph: Graph) -> None:
+    if any(node.quantized or is_half_product(node) for node in graph.nodes):
+        raise InputError("the model is quantized already, and keeps its own scales: leave out --precision")
+    if _nested_macs(graph) > 2 * sum(map(macs, graph.nodes)):
+        raise UnsupportedError(
+            "most of the model's work is inside loops or branches, which are not quantized: give each input "
+            "one --shape, and --fix any input that picks a branch"
+        )
+
+
+def _nested_macs(graph: Graph) -> int:
+    """Of the graph, and of one run of each of its subgraphs."""
+    return sum(macs(node) + sum(map(_nested_macs, subgraphs(node).values())) for node in graph.nodes)
 
 
 def _stays_whole(node: Node, target: Target) -> bool:
