@@ -8,7 +8,7 @@ import pytest
 
 from edgewright.api.recipe import Recipe
 from edgewright.build import cache
-from small_models import assert_close, dense, in_onnxruntime
+from small_models import DIGITS, assert_close, dense, in_onnxruntime
 
 
 def check(path, model):
@@ -29,6 +29,20 @@ def test_new_weights_under_the_same_name_size_and_time(tmp_path, external):
         for new in tmp_path.iterdir():
             os.utime(new, (0, 0))
         check(path, dense(seed))
+
+
+@pytest.mark.parametrize("hashed", [0, 1 << 20])
+def test_changed_samples_are_a_miss(tmp_path, monkeypatch, hashed):
+    monkeypatch.setattr("edgewright.api.recipe.HASHED_SAMPLE_BYTES", hashed)
+    (tmp_path / "class").mkdir()
+    keys = []
+    for content in (b"1", None, b"2"):
+        if content:
+            time.sleep(0.02)  # a tick of the file system's clock
+            (tmp_path / "class/a.png").write_bytes(content)
+            os.utime(tmp_path / "class/a.png", (0, 0))
+        keys.append(Recipe(str(DIGITS), data=tmp_path).key)
+    assert keys[0] == keys[1] != keys[2]
 
 
 def test_a_hit_does_not_read_the_model_and_an_option_is_a_miss(tmp_path):

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from edgewright.quantize.report import Report
 
 PRECISIONS = ("fp32", "fp16", "int16", "int8", "int4")
+HASHED_SAMPLE_BYTES = 256 << 20
 Result = TypeVar("Result")
 
 
@@ -79,7 +80,7 @@ class Recipe:
             )
         fixed = {name: (np.shape(a), digest(np.asarray(a).tobytes())) for name, a in self.fixed.items()}
         options = replace(self, path=file.name, fixed=fixed, data=None, labels=None, operators=())
-        return digest(sdk_digest(), content, options, content_digest(self.data), content_digest(self.labels))
+        return digest(sdk_digest(), content, options, _samples_digest(self.data), content_digest(self.labels))
 
     @cached_property
     def read(self) -> Model:
@@ -175,6 +176,17 @@ def content_digest(path: Path | None) -> str | None:
             return hashlib.file_digest(stream, "sha256").hexdigest()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _samples_digest(path: Path | None) -> str | None:
+    """A whole data set would take too long to hash on every command. No write leaves a file's ctime alone."""
+    if path is None:
+        return None
+    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+    found = {file.absolute(): file.stat() for file in files}
+    if sum(status.st_size for status in found.values()) <= HASHED_SAMPLE_BYTES:
+        return content_digest(path)
+    return digest([(file, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in found.items()])
 
 
 def _model_digest(file: Path) -> str:

@@ -146,10 +146,11 @@ class Settings:
         if self.is_package:
             return self._loaded_package
         with self.progress.shown():
-            chosen = self.board or board or "host"
-            return self.recipe.build(
-                chosen, self.threads, self.toolchain, self.library, not self.no_verify, self.tuning
-            )
+            return self.build(self.board or board or "host")
+
+    def build(self, board: Board | str) -> Package:
+        verify = not self.no_verify
+        return self.recipe.build(board, self.threads, self.toolchain, self.library, verify, self.tuning)
 
     def named_devices(self) -> list[str]:
         """Those that were given or configured, with each group's name replaced by its members."""
