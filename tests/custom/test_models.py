@@ -134,3 +134,8 @@ def test_tuning_is_offered_other_block_sizes():
     graph = Graph({"a": a, "b": b}, {"y": y})
     sources = {generate(graph, Cpu("neon"), choices=Choices(trial=trial)).source for trial in range(3)}
     assert len(sources) == 3
+
+
+@pytest.mark.parametrize("sizes", [{}, {"m": 7, "n": 16, "k": 9}])
+def test_multiply_adds_are_counted(sizes):
+    assert samples.matmul.definition.bind([(20, 30), (30, 40)], sizes).macs == 20 * 30 * 40

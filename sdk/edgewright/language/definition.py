@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from edgewright.ir.graph import Array, Shape, Value, constant, placeholder
+from edgewright.ir.linear import macs
 from edgewright.ir.operator import require
 from edgewright.language.application import Application
 from edgewright.language.places import Machine, Names, Place
 from edgewright.language.refusals import KernelError, Line, blaming, calling_line
 from edgewright.language.tensor import ANY_AXES, BlockSize, Sizer, Tensor, largest, sizer
-from edgewright.language.trace import Trace
+from edgewright.language.trace import Trace, mean_cost
 from edgewright.simd.index import Index
 
 TRIAL_ELEMENTS = (20_000, 60_000)
@@ -194,6 +195,12 @@ class Call:
 
     def check(self) -> None:
         self.arrange(_halves).check()
+
+    @cached_property
+    def macs(self) -> int:
+        arranged = self.arrange(largest)
+        statements = arranged.trace([placeholder(shape) for shape in self.shapes]).statements
+        return round(math.prod(arranged.outer) * mean_cost(statements, macs))
 
     def evaluate(self, *arrays: Array) -> list[Array]:
         """In NumPy, block by block. Open sizes are as large as can be, unlike those of compiled code."""

@@ -6,13 +6,14 @@ twice, under a branch: so the interior never pays for the edges.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from edgewright.ir.graph import Shape, Value, placeholder
+from edgewright.ir.graph import Node, Shape, Value, ancestors, placeholder
 from edgewright.ir.operator import ShapeError
 from edgewright.language.blocks import Block, value_of
 from edgewright.language.places import Counter, Machine, Names, Place, mentions
@@ -48,6 +49,7 @@ class Branch:
     index: Sum
     interior: list[Statement]
     edge: list[Statement]  # where the index is zero
+    share: float  # of the times that it is
 
 
 Statement = Store | Update | Loop | Branch
@@ -62,6 +64,20 @@ def results(statements: Sequence[Statement]) -> Iterator[Value]:
             yield from each.values.values()
         else:
             yield from results(each.body if isinstance(each, Loop) else each.interior + each.edge)
+
+
+def mean_cost(statements: Sequence[Statement], cost: Callable[[Node], float]) -> float:
+    """The sum of `cost` over the nodes that run, for the average block."""
+    total = 0.0
+    for each in statements:
+        if isinstance(each, Loop):
+            total += len(each.steps) * mean_cost(each.body, cost)
+        elif isinstance(each, Branch):
+            total += (1 - each.share) * mean_cost(each.interior, cost) + each.share * mean_cost(
+                each.edge, cost
+            )
+    plain = [each for each in statements if isinstance(each, Store | Update)]
+    return total + sum(map(cost, ancestors(results(plain))))
 
 
 class _Undecided(BaseException):
@@ -126,7 +142,8 @@ class Trace(Machine):
                 sides.append(self._record(action, counters))
         finally:
             del self._assumed[index]
-        return [Branch(index, *sides)]
+        times = math.prod(len(steps) for name, steps in self._ranges.items() if mentions(index, name))
+        return [Branch(index, sides[0], sides[1], 1 / times)]
 
     def roll(self, steps: range, names: Names, changed: list[str], body: Callable[[Any], None]) -> range:
         carried = [name for name in changed if name in names]

@@ -8,25 +8,15 @@ from edgewright.ir.linear import macs
 from edgewright.kernels.frame import FORK_CYCLES, Frame, aligned
 from edgewright.language.definition import Arranged, Call
 from edgewright.language.tensor import BlockSize
-from edgewright.language.trace import Branch, Loop, Statement, results
+from edgewright.language.trace import Statement, mean_cost, results
 
 Rungs = dict[BlockSize, int]  # how far down its ladder each size is
 NEIGHBOURS = (0, -1, 1, -2, 2, 3)  # the rungs around the default that tuning tries
 
 
 def cycles_of(statements: Sequence[Statement], lanes: int) -> float:
-    """Roughly, for one block of the interior."""
-    total = 0.0
-    for each in statements:
-        if isinstance(each, Loop):
-            total += len(each.steps) * cycles_of(each.body, lanes)
-        elif isinstance(each, Branch):
-            total += cycles_of(each.interior, lanes)
-        else:
-            roots = list(results([each]))
-            work = sum(macs(node) / 2 or 1.5 * node.output.size for node in ancestors(roots))
-            total += (work + sum(root.size for root in roots)) / lanes
-    return total
+    """Roughly, for one block."""
+    return mean_cost(statements, lambda node: macs(node) / 2 or 1.5 * node.output.size) / lanes
 
 
 def _ladder(length: int, granule: int) -> list[int]:
