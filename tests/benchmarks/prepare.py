@@ -1,10 +1,11 @@
 """The files that the benchmark times, made once and kept in the build cache."""
 
+import contextlib
 import json
 import pickle
 import shutil
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from edgewright.ir.linear import macs
 from edgewright.measure.source import seeded_run
 
 SDK = Path(ew.__file__).parent
+ANY_ACCURACY_DB = 0.1
 FORM_ENDINGS = (".onnx", ".xml", ".tflite", ".so")
 
 
@@ -63,22 +65,28 @@ class Subject:
         _, graph, report = pickle.loads(latest.read_bytes())
         return replace(self.model, graph=graph, quantization=report)
 
-    def tflites(self):
-        """LiteRT reads no ONNX. It gets the published files, and the channels-last one that we write."""
-        published = {"fp32": self.path.with_suffix(".tflite"), "int8": self.path.with_suffix(".int8.tflite")}
-        found = {precision: {"published": str(p)} if p.exists() else {} for precision, p in published.items()}
-        try:
-            folder = cached(
-                "benchmark", digest(self.key, "tflite"), lambda out: self.model.save(out / "m.tflite")
-            )
-            found["fp32"]["converted"] = str(folder / "m.tflite")
-        except ew.EdgeError:
-            pass
-        return found
+    def tflites(self, precision):
+        """LiteRT reads no ONNX. It gets the published files, and the channels-last ones that we write."""
+
+        def write(kind, out):
+            model = self.model
+            if kind == "int8":  # as much in integers as LiteRT can take, whatever that costs in accuracy
+                samples = load_samples(self.data, model.graph.inputs).spread(16)
+                model = ew.quantize(model, samples, runtime="tflite", budget=ANY_ACCURACY_DB)
+            model.save(out / "m.tflite")
+
+        found = {}
+        for kind in {"fp32", precision}:
+            published = self.path.with_suffix(".tflite" if kind == "fp32" else ".int8.tflite")
+            found[kind] = {"published": str(published)} if published.exists() else {}
+            with contextlib.suppress(ew.EdgeError):
+                folder = cached("benchmark", digest(self.key, "tflite", kind), partial(write, kind))
+                found[kind]["converted"] = str(folder / "m.tflite")
+        return dict(sorted(found.items()))
 
     def forms(self, peer, precision):
         """The peer's forms of the model, and why others could not be made."""
-        case = self.case(self.tflites() if peer.name == "litert" else None)
+        case = self.case(self.tflites(precision) if peer.name == "litert" else None)
 
         def convert(folder):
             (folder / "failures.json").write_text(

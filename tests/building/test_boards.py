@@ -59,6 +59,16 @@ def test_a_board_runs_on_its_own_cpu(name, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_mac_hosts_release_compiles():
+    like = find_board("aarch64-dotprod")
+    package = ew.build(
+        DIGITS, replace(like, os="macos", compile={**like.compile, "zig_target": "aarch64-macos"})
+    )
+    for name in ("runner", "model.so", "python-call.so"):
+        assert (package.folder / name).read_bytes()[:4] == bytes.fromhex("cffaedfe")  # Mach-O
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("own", [False, True])
 def test_gcc_and_the_users_own_board_and_toolchain(own, tmp_path):
     board, toolchain = "rpi5", "gcc"

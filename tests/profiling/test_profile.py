@@ -182,6 +182,27 @@ def test_regressions(profile):
         breaches(replace(profile, threads=7), profile)
 
 
+def test_a_throttled_board_shows_in_the_profile(edge_here, tmp_path, monkeypatch):
+    files = {
+        "class/thermal/thermal_zone0/temp": "84500",
+        "devices/system/cpu/cpufreq/policy0/scaling_cur_freq": "1200000",
+        "devices/system/cpu/cpufreq/policy0/scaling_governor": "ondemand",
+        "devices/platform/soc/soc:firmware/get_throttled": "50005",
+    }
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+    monkeypatch.setenv("EDGEWRIGHT_SYSFS", str(tmp_path))
+    shown = edge_here("profile", DIGITS, "--seconds", 0.01).out
+    assert "1200 MHz, governor ondemand, throttled=0x50005" in shown
+    for reason in (
+        "the board reported under-voltage",
+        "the board reported throttling",
+        "the chip reached 84",
+    ):
+        assert f"Disturbed run: {reason}" in shown
+
+
 STEADY = np.ones(40)
 CALM = Reading(0, 50.0, 2400.0, "ondemand", 0)
 
