@@ -70,7 +70,8 @@ class Chain:
 
     def __str__(self) -> str:
         last = self.stages[-1]
-        return f"{last.name}, {self.band} rows of {last.width}, {self.split} in {self.parts}"
+        plan = f"{last.name}, {self.band} rows of {last.width}, {self.split} in {self.parts}"
+        return f"{plan}, {last.isa.registers} registers"
 
     @cached_property
     def ring_bytes(self) -> list[int]:

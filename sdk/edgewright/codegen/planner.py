@@ -24,7 +24,7 @@ from edgewright.targets.cpu import Cpu
 LONGEST_CHAIN = 8
 BANDS = (1, 2, 4, 8, 16)
 SPARE_ROOM = 1.05  # on a microcontroller, speed may have this much of the least arena that would do
-CANDIDATES = 6  # for tuning to try, of each choice
+PLANS = 4  # of each chain, for tuning to try
 
 
 @dataclass(frozen=True)
@@ -96,9 +96,18 @@ class Planner:
         for start, end in zip((0, *cuts), cuts, strict=False):
             members = run[start:end]
             key = self._key("chain", members)
-            chain = self.choices.pick(key, [chain for _, chain in self._rank(members)[:CANDIDATES]])
+            chain = self.choices.pick(key, self._candidates(members))
             made = ((cuts_key, str(cuts)), (key, str(chain)))
             yield members, Planned(chain, made) if members[-1].anchor else Planned(members[0], made[:1])
+
+    def _candidates(self, members: list[Group]) -> list[Chain]:
+        """The likeliest plans, and the first of them with two smaller sizes of tile."""
+        plans = [chain for _, chain in self._rank(members)[:PLANS]]
+        registers = plans[0].stages[-1].isa.registers
+        smaller = (registers * 7 // 8, registers * 3 // 4)
+        return plans + [
+            replace(plans[0], stages=tuple(s.with_registers(n) for s in plans[0].stages)) for n in smaller
+        ]
 
     def least_room(self, run: list[Group]) -> float:
         """The arena that the hungriest step needs, if the run is cut for that alone."""

@@ -180,6 +180,8 @@ def average_pool(x: Value, window: Window, counted: Pads = (), channels_last: bo
 
 def macs(node: Node) -> int:
     """The multiply-adds of a node that is made of products; 0 for any other."""
+    if "call" in node.attrs:  # a custom operator
+        return node.attrs["call"].macs
     # A kernel that reads its inputs through strides keeps their shapes in `readings`.
     shapes = [each.shape for each in node.attrs.get("readings", node.inputs)]
     match node.op.removeprefix("strided_"):

@@ -93,7 +93,8 @@ class Stage(ABC):
 
     def __init__(self, group: Group, shape: Shape, cpu: Cpu, ways: int = 1) -> None:
         self.group, self.shape, self.cpu, self.ways = group, shape, cpu, ways
-        self.isa = INSTRUCTION_SETS[cpu.isa]
+        isa = INSTRUCTION_SETS[cpu.isa]
+        self.isa = replace(isa, registers=cpu.registers) if cpu.registers else isa
         self.height, self.width, self.channels = shape[-3:]
         self.images = math.prod(shape[:-3])
         self.epilogue_cycles = group.output.size / self.isa.lanes * (1 + len(group.tail)) / 3
@@ -104,6 +105,10 @@ class Stage(ABC):
 
     def rows_read(self, rows: int) -> int:
         return (rows - 1) * self.window.strides[0] + self.window.spans[0]
+
+    def with_registers(self, registers: int) -> Stage:
+        """The same work in smaller tiles."""
+        return type(self)(self.group, self.shape, replace(self.cpu, registers=registers), self.ways)
 
     def granule(self, band: int) -> int:
         """Ranges of channels start at multiples of this, when it is called on at most `band` rows."""

@@ -7,6 +7,7 @@ A tile of m x m outputs takes (m + 2)^2 multiplies for each pair of channels, no
 import itertools
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 
@@ -90,6 +91,9 @@ class Winograd(Stage):
         self.needs = Needs("pixels", (left, right + -self.width % size), fill_row=True)
         self.weight_bytes = self.filter.weights.nbytes * self.points // 9
         self.multiplier = self.isa.multipliers["float32"]
+
+    def with_registers(self, registers: int) -> Stage:
+        return Winograd(self.group, self.shape, replace(self.cpu, registers=registers), self.ways, self.size)
 
     def _tiles(self, band: int) -> int:
         return -(-band // self.size) * self.across

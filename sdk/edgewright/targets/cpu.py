@@ -8,6 +8,7 @@ class Cpu:
     isa: str  # a key of simd.INSTRUCTION_SETS
     l1_bytes: int = 32 << 10  # data cache of one core
     l2_bytes: int = 512 << 10  # one core's share
+    registers: int = 0  # that a tile may use, where tuning tries fewer than all
 
     @property
     def small(self) -> bool:
