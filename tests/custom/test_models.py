@@ -1,6 +1,7 @@
 """Models with custom operators, from their files to a device."""
 
 import importlib.util
+import re
 import runpy
 import sys
 
@@ -139,3 +140,13 @@ def test_tuning_is_offered_other_block_sizes():
 @pytest.mark.parametrize("sizes", [{}, {"m": 7, "n": 16, "k": 9}])
 def test_multiply_adds_are_counted(sizes):
     assert samples.matmul.definition.bind([(20, 30), (30, 40)], sizes).macs == 20 * 30 * 40
+
+
+def test_the_kernels_of_the_manual(tmp_path):
+    manual = (EXAMPLES.parent / "docs/custom-operators.md").read_text()
+    first, second = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    (tmp_path / "manual.py").write_text(f"{first}softmax = kernel\n{second}")
+    names = runpy.run_path(str(tmp_path / "manual.py"))
+    want = np.exp(2 * W) / np.exp(2 * W).sum(1, keepdims=True)
+    np.testing.assert_allclose(names["softmax"].evaluate(W, sharpness=2), want, atol=1e-6)
+    np.testing.assert_allclose(names["kernel"].evaluate(X[0], W), X[0] @ W, atol=1e-5)

@@ -10,7 +10,7 @@ from edgewright.ir import elementwise as e
 from edgewright.ir.graph import constant
 from edgewright.ir.linear import matmul
 from edgewright.ir.movement import expand, reshape
-from edgewright.ir.operator import require
+from edgewright.ir.operator import OPERATORS, require
 from edgewright.ir.reductions import reduce
 from edgewright.language.blocks import Block, elementwise, real, truth
 from edgewright.language.tensor import distinct_axes
@@ -23,8 +23,21 @@ def _unary(op: str, **attrs: Any) -> Callable[[Any], Block]:
 
 
 abs, floor, ceil, round, sqrt = map(_unary, ("absolute", "floor", "ceil", "rint", "sqrt"))
-exp, log, sin, cos, tanh, erf = map(_unary, ("exp", "log", "sin", "cos", "tanh", "erf"))
+log, sin, cos, tanh, erf = map(_unary, ("log", "sin", "cos", "tanh", "erf"))
 sigmoid, silu, gelu = _unary("sigmoid"), _unary("silu"), _unary("gelu", approximate=False)
+
+
+OPERATORS["exp_negative"] = OPERATORS["exp"]
+
+
+def exp(x: Any) -> Block:
+    """Of a block less its own maximum it cannot overflow, and is quicker."""
+    value = real(x)
+    if value.op == "sub":
+        block, top = value.producer.inputs
+        if top.op == "reduce" and top.producer.attrs["kind"] == "max" and top.producer.inputs == (block,):
+            return elementwise("exp_negative", x)
+    return elementwise("exp", x)
 
 
 def rsqrt(x: Any) -> Block:

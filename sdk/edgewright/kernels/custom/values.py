@@ -20,16 +20,30 @@ from edgewright.kernels.frame import Frame
 from edgewright.kernels.matmul import Panel, Product
 from edgewright.kernels.panels import Panels
 from edgewright.kernels.reduce import Reducer
-from edgewright.kernels.rows import CHAINS, lanes_of, sum_along
+from edgewright.kernels.rows import CHAINS
 from edgewright.kernels.scalar import Scalar, Scalars
 from edgewright.kernels.strided import contiguous
 from edgewright.kernels.tile import Right
-from edgewright.kernels.vector_ops import vector_op
+from edgewright.kernels.vector_ops import FLOAT_OPS, vector_op
 from edgewright.kernels.view import VIEW_OPS, View, dense_strides
 from edgewright.language.places import Place
 from edgewright.language.trace import Trace, results
+from edgewright.simd import maths
 from edgewright.simd.builder import Vec
-from edgewright.simd.index import Index
+from edgewright.simd.index import Index, Pointer
+
+FLOAT_OPS["exp_negative"] = maths.exp_negative
+
+
+class _Along(Reducer):
+    """Reduces elements as they are computed. A pointer is only their position in the row."""
+
+    def __init__(self, f: Frame, kind: str, term: Callable[[Index, int], Vec]) -> None:
+        super().__init__(f, kind)
+        self.term = term
+
+    def load(self, source: Pointer, count: int) -> Vec:
+        return self.term(source.offset, count)
 
 
 class Values:
@@ -229,21 +243,7 @@ class Values:
             return vector
 
         for row in f.loops(x.shape[:-1]):
-            terms = functools.partial(term, row)
-            total = sum_along(f, length, terms) if kind == "sum" else _extreme_along(f, kind, length, terms)
+            total = _Along(f, kind, functools.partial(term, row)).run(Pointer("", x.dtype), length)
             f.store(target.at(*row), [total], 1)
         if keep:
             self.views[x] = keep
-
-
-def _extreme_along(f: Frame, kind: str, length: int, term: Callable[[Index, int], Vec]) -> Vec:
-    reducer = Reducer(f, kind)
-    tops = [f.splat(reducer.start) for _ in f.counts(min(length, CHAINS * f.lanes))]
-    for start, count in f.chunks(length, CHAINS * f.lanes):
-        for top, (at, lanes) in zip(tops, lanes_of(f, start, count), strict=False):
-            top.set(reducer.join(top, f.first(term(at, lanes), lanes, reducer.start)))
-    top = functools.reduce(reducer.join, tops)
-    # An extreme across lanes may drop a NaN, but a sum does not.
-    return f.splat(f.total(kind, top)) + f.splat(
-        f.total("sum", f.op("where", f.op("equal", top, top), -0.0, top))
-    )
