@@ -57,6 +57,8 @@ def norms(cases):
             [constant(cases.normal(shape[-1])) for _ in range(2)],
         )
         finish(cases, instance_norm(x, *terms, 1e-5, groups, True), "group norm")
+    planes = instance_norm(tensor(cases, 2, 6, 9, 11), tensor(cases, 6), tensor(cases, 6), 1e-5, 2)
+    finish(cases, planes, "group norm of planes")
 
 
 def products(cases):
@@ -115,6 +117,7 @@ def recurrences(cases):
 
 
 def resizes(cases):
+    finish(cases, resize(tensor(cases, 2, 3, 19), {1: Sampling(3, 6), 2: Sampling(19, 38)}), "doubled planes")
     for mode, channels in [("nearest", 70), ("linear", 19), ("cubic", 1)]:
         samplings = [Sampling(5, 12, mode), Sampling(7, 4, mode, "align_corners")]
         finish(cases, resize(tensor(cases, 2, 5, 7, channels), dict(enumerate(samplings, 1))), mode)

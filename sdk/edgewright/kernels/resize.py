@@ -14,7 +14,7 @@ from edgewright.kernels.frame import Frame
 from edgewright.kernels.registry import kernel, lowering
 from edgewright.kernels.rows import CHAINS, all_floats, each_row, loads
 from edgewright.simd.builder import Vec
-from edgewright.simd.index import Pointer
+from edgewright.simd.index import Pointer, variable
 
 MOST_TAPS = 16  # each is written out, for every vector of a run
 
@@ -26,6 +26,11 @@ def _taps(node: Node) -> int:
 def _takes(node: Node) -> bool:
     samplings = filter(None, node.attrs["samplings"])
     return all_floats(node) and all(each.table[0].shape[1] <= MOST_TAPS for each in samplings)
+
+
+def _doubles_last_axis(node: Node) -> bool:
+    last = node.attrs["samplings"][-1]
+    return bool(last) and _taps(node) == 1 and last.same_as(Sampling(last.source, 2 * last.source))
 
 
 def _outer_axis_apart(y: Value) -> tuple[Value, int, Sampling]:
@@ -43,6 +48,8 @@ def axis_by_axis(y: Value) -> Value | None:
     short_runs = samplings[-1] or y.shape[-1] < 32
     if sum(map(bool, samplings)) < 2 or not (short_runs or _taps(y.producer) > 4):
         return None
+    if _doubles_last_axis(y.producer):
+        return None
     rows, axis, outer = _outer_axis_apart(y)
     return resized(rows, {axis: outer})
 
@@ -57,10 +64,25 @@ def transpose_while_small(large: Value, y: Value) -> Value | None:
     return resized(transpose(rows, axes), {axes.index(axis): outer})
 
 
+def _double(f: Frame, node: Node, out: Output) -> None:
+    source, samplings = f.view(node.inputs[0]), node.attrs["samplings"][:-1]
+    tables = [each and f.pack(each.table[0]) for each in samplings]
+    for row in each_row(f, out.shape[:-1], math.prod(out.shape) / f.lanes):
+        nearest = (variable(table[at]) if table else at for table, at in zip(tables, row, strict=True))
+        first = f.hold(source.at(*nearest))
+        for start, count in f.chunks(source.shape[-1], f.lanes):
+            vector = f.load(first + start, count)
+            halves = [f.op(side, vector, vector) for side in ("zip_low", "zip_high")]
+            out.store((*row, 2 * start), halves[: len(f.counts(2 * count))], 2 * count)
+
+
 @kernel("resize", when=_takes, fuses=True)
 def resize(f: Frame, group: Group) -> None:
     node, whole = group.nodes[0], Output.of(f, group)
     x, samplings = node.inputs[0], node.attrs["samplings"]
+    if "zip_low" in f.isa.templates and _doubles_last_axis(node):
+        _double(f, node, whole)
+        return
     kept = max(axis for axis, each in enumerate(samplings) if each) + 1
     out = whole.reshaped((*whole.shape[:kept], math.prod(whole.shape[kept:]))) or whole
     source = f.view(x).reshaped(x.shape[:kept] + out.shape[kept:])
