@@ -45,7 +45,8 @@ int model_run(const void *w, void *a, void *s, const uint32_t *const *in, uint32
     while (in[0][2] == 3) __asm__ volatile("");
     return 0;
 }
-int model_step(int step, const void *w, void *a, void *s, const uint32_t *const *in, uint32_t **out, const void *t) {
+int model_step(int step, const void *w, void *a, void *s, const uint32_t *const *in, uint32_t **out,
+               const void *t) {
     return model_run(w, a, s, in, out, t);
 }
 """

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 
@@ -64,6 +65,31 @@ def test_a_failed_canary_stops_the_rest(bench, parallel):
     assert "wrong answer" in str(canary.error)
     assert sum(isinstance(one.error, SkippedError) for one in outcomes) == 2
     assert [server.alias for server in bench.servers if server.store.exists()] == [canary.device]
+
+
+def test_the_first_device_stays_the_canary_while_its_board_is_built(bench, monkeypatch):
+    monkeypatch.setattr("edgewright.api.fleet._CANARY_PATIENCE", 0)
+    other_built, first_reached = threading.Event(), threading.Event()
+    packages = {"rpi4": toy(2, "wrong", board="rpi4")}
+
+    def connect(target):
+        assert target != "emulator" or other_built.wait(60)
+        return bench.connect(target)
+
+    def build(board):
+        if board.name in packages:
+            time.sleep(0.5)
+            return packages[board.name]
+        other_built.set()
+        assert first_reached.wait(60)
+        return toy(board=board)
+
+    def watch(outcomes):
+        if outcomes[0].stage.startswith("Building"):
+            first_reached.set()
+
+    first, other = deploy_fleet(["emulator", "one"], build, connect=connect, watch=watch)
+    assert first.canary and isinstance(other.error, SkippedError)
 
 
 def test_a_chosen_canary_that_is_dead_stops_the_rest(bench):

@@ -46,7 +46,7 @@ def test_a_model_is_built_for_what_the_device_turns_out_to_be(board, tmp_path):
         json.loads(edge("deploy", tmp_path / "wide.onnx", *board.flags, "--json").stdout) for _ in "12"
     ]
     first, second = (report["devices"][0] for report in reports)
-    assert (first["ok"], first["board"], second["bytes_sent"]) == (True, "rpi5", 0)
+    assert (first["ok"], first["emulated"], first["board"], second["bytes_sent"]) == (True, True, "rpi5", 0)
     given = {"n": np.array([1, -2, 3]), "x": np.random.default_rng(0).normal(size=(4, 96)).astype("f4")}
     np.savez(tmp_path / "in.npz", **given)
     files = ["--input", tmp_path / "in.npz", "--output", tmp_path / "out.npz"]

@@ -39,7 +39,7 @@ class DeviceSession(RemoteSession):
 
 class Device:
     def __init__(self, connection: Connection, remote_dir: str | None = None) -> None:
-        self.name, self.emulated = connection.name, connection.emulated
+        self.name = connection.name
         #: Of the files of all its releases so far.
         self.bytes_sent = 0
         self._connection = connection
@@ -48,6 +48,10 @@ class Device:
 
     def __repr__(self) -> str:
         return f"<Device {self.name}>"
+
+    @property
+    def emulated(self) -> bool:
+        return self._connection.emulated
 
     @property
     def facts(self) -> Machine:
@@ -60,7 +64,7 @@ class Device:
 
     def require_fit(self, package: Package) -> None:
         """Refuses a package that it cannot run, and names the right board."""
-        if package.manifest.os == "none" and not self.emulated:
+        if package.manifest.os == "none" and self.name != "emulator":
             raise InputError(
                 f"Board {package.manifest.board} is a microcontroller, which only --device emulator runs. "
                 "For your own firmware, write a library: edge build -o libNAME.a."

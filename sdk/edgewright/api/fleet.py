@@ -20,7 +20,7 @@ from edgewright.targets.boards import Board
 __all__ = ["Outcome", "deploy_fleet", "on_each", "write_installer"]
 
 PARALLEL = 32
-_CANARY_PATIENCE = 2.0  # seconds that the first device has to be ready, once another is
+_CANARY_PATIENCE = 2.0  # seconds that the first device has to answer, once another is ready
 
 
 @dataclass
@@ -150,12 +150,16 @@ class _Canaries:
         self._chosen = chosen
         self._flying: dict[str, str] = {}  # the canary of each release
         self._passed: set[str] = set()
+        self.reached: set[str] = set()  # only a build can still delay these
         self._failed: str | None = None
 
     def _is_turn(self, device: str, release: str, patient: bool) -> bool:
         if self._passed:
             return release in self._passed or release not in self._flying
-        return not self._flying and (device == self._order[0] or not (patient or self._chosen))
+        first = self._order[0]
+        return not self._flying and (
+            device == first or not (patient or self._chosen or first in self.reached)
+        )
 
     @contextlib.contextmanager
     def turn(self, outcome: Outcome, release: str) -> Iterator[None]:
@@ -227,7 +231,7 @@ def deploy_fleet(
     canaries = _Canaries(ordered, canary)
 
     def deploy(device: Device, outcome: Outcome) -> None:
-        outcome.progress("Probing")
+        canaries.reached.add(outcome.device)
         if isinstance(source, Package):
             built = source
         else:

@@ -43,9 +43,7 @@ def deploy(settings: Settings, canary: str | None, keep: int, parallel: int) -> 
 
     def build(board: Board) -> Package:
         with using_model:
-            package = settings.recipe.build(
-                board, settings.threads, settings.toolchain, settings.library, not settings.no_verify
-            )
+            package = settings.build(board)
         return packages.setdefault(package.release, package)
 
     def vet(session: DeviceSession) -> None:

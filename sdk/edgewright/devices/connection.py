@@ -65,7 +65,6 @@ class Pipe(ABC):
 class Connection(ABC):
     name: str
     limits: Limits
-    emulated = False
     default_folder = "~/.edgewright"
 
     @abstractmethod
@@ -78,6 +77,11 @@ class Connection(ABC):
     @abstractmethod
     def close(self) -> None:
         """Also ends every process that this started. May be called from any thread."""
+
+    @property
+    def emulated(self) -> bool:
+        """Also true of QEMU's `virt` machine behind SSH, whose times are no board's either."""
+        return self.machine().model == "linux,dummy-virt"
 
     def board(self) -> Board:
         return board_for(self.machine())

@@ -27,12 +27,15 @@ class EmulatorConnection(LocalConnection):
     """Without a board, it becomes the one that each package was built for."""
 
     name = "emulator"
-    emulated = True
     default_folder = "~/.edgewright/emulator"
 
     def __init__(self, limits: Limits, board: Board | None = None) -> None:
         super().__init__(limits)
         self._board = board
+
+    @property
+    def emulated(self) -> bool:
+        return True
 
     def board(self) -> Board:
         return self._board or host_board()
