@@ -225,3 +225,41 @@ def test_a_call_on_arrays():
     out = np.empty((500, 300), np.float32).T
     assert samples.matmul(a, b, out) is out
     np.testing.assert_allclose(out, want, atol=1e-3)
+
+
+def recurrent(x, w, out):
+    state = el.zeros(x[0].shape)
+    for t in range(x.shape[0]):
+        state = el.tanh(el.dot(state, w.T) / 4 + x[t])
+        out[t] = state
+
+
+def by_time(x, w, out):
+    x, out = (each.tile((1, 3, -1)).tile((-1, 1, 1)).flatten(level=1).squeeze(0, level=2) for each in (x, out))
+    return x, w.tile((-1, -1)).unsqueeze(0).expand(x.shape), out
+
+
+def neighbours(x, out):
+    x = x.pad([(1, 1), (1, 1)]).tile((6, 10), strides=(4, 8))
+    return x, out.tile((4, 8))
+
+
+def brightest(x, out):
+    out[...] = el.maximum(el.maximum(x[:-2, 1:-1], x[2:, 1:-1]), el.maximum(x[1:-1, :-2], x[1:-1, 2:]))
+
+
+@some_isas
+def test_a_recurrence_and_a_stencil(isa):
+    checks = Checks(9)
+    x, w, states = checks.normal(5, 7, 19), checks.normal(19, 19), [np.zeros((7, 19))]
+    for step in x:
+        states.append(np.tanh(states[-1] @ w.T / 4 + step))
+    kernel = ew.make(by_time, recurrent, (Tensor("t b n"), Tensor("n n"), Tensor("t b n")))
+    for constants in ([], [1]):
+        checks.case(kernel, [x, w], np.stack(states[1:]), constants=constants)
+    image = checks.normal(12, 24)
+    around = np.pad(image, 1, constant_values=-np.inf)
+    want = np.max([around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]], 0)
+    kernel = ew.make(neighbours, brightest, (Tensor("h w", other=-np.inf), Tensor("h w")))
+    checks.case(kernel, [image], want)
+    checks.verify(isa, threads=2)

@@ -150,3 +150,22 @@ def test_the_kernels_of_the_manual(tmp_path):
     want = np.exp(2 * W) / np.exp(2 * W).sum(1, keepdims=True)
     np.testing.assert_allclose(names["softmax"].evaluate(W, sharpness=2), want, atol=1e-6)
     np.testing.assert_allclose(names["kernel"].evaluate(X[0], W), X[0] @ W, atol=1e-5)
+
+
+@pytest.mark.slow
+@needs_torch
+def test_a_torch_operator_with_two_outputs_and_other_arguments():
+    import torch
+
+    @torch.library.custom_op("tests::both", mutates_args=())
+    def both(x: torch.Tensor, by: list[int], flip: bool = True) -> tuple[torch.Tensor, torch.Tensor]:
+        return x * by[0], (-x if flip else x) + by[1]
+
+    def application(x, scaled, moved, by, flip):
+        scaled[...], moved[...] = x * by[0], (-x if flip else x) + by[1]
+
+    both.register_fake(lambda x, by, flip=True: (torch.empty_like(x), torch.empty_like(x)))
+    ew.register("tests::both", ew.make(samples.in_runs, application, [ew.Tensor("...")] * 3))
+    module = type("Net", (torch.nn.Module,), {"forward": lambda self, x: both(x, [2, 5])})()
+    model = ew.load(module, example_inputs=(torch.from_numpy(X),))
+    np.testing.assert_allclose(list(ew.build(model).open().run(X).values()), [2 * X, 5 - X])

@@ -153,3 +153,17 @@ def test_bad_calls(shapes, options, words):
 def test_bad_operator_names(name):
     with pytest.raises(ew.InputError, match=r"Name the operator|built in"):
         ew.register(name, samples.add)
+
+
+@pytest.mark.parametrize("size", range(2, 12))
+@pytest.mark.parametrize("axes", ["n", "m n", "a b c n"])
+def test_a_kernel_for_sizes_that_divide_is_made(axes, size):
+    def arrangement(x, out):
+        return [each.tile((1,) * (len(x.shape) - 1) + (size,)) for each in (x, out)]
+
+    def application(x, out):
+        out[...] = x * np.arange(size)
+
+    x = np.ones((2,) * axes.count(" ") + (2 * size,), "f")
+    result = ew.make(arrangement, application, [Tensor(axes)] * 2).evaluate(x)
+    np.testing.assert_array_equal(result, x * np.tile(np.arange(size), 2))

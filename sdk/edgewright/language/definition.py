@@ -26,7 +26,7 @@ REGISTERED: dict[str, Definition] = {}  # by the operator's name
 
 
 class _Disagreement(KernelError):
-    """Of outer shapes."""
+    """Of outer shapes, where no sizes could make up for it."""
 
 
 def _halves(size: BlockSize, length: int, last: bool) -> int:
@@ -67,12 +67,12 @@ class Definition:
         return _registered, (next(name for name, each in REGISTERED.items() if each is self),)
 
     def _try_out(self) -> None:
-        """Open sizes get two sets of stand-ins. A fault that both show in the same words is there for all."""
+        """Open sizes get stand-ins. A fault that all of those show in the same words is there for any size."""
         if any(each.default is each.empty for own in self.options.values() for each in own.values()):
             return
         rank, faults = max(1, *(len(tensor.axes) for tensor in self.tensors)), []
-        for turn, elements in enumerate(TRIAL_ELEMENTS):
-            size = 2 * (int(elements ** (1 / rank)) // 2 + turn)
+        small, large = (int(elements ** (1 / rank)) for elements in TRIAL_ELEMENTS)
+        for size in (small, small + 1, large + 2):  # neighbours leave different remainders, whatever the block
             shapes = [tuple(size if isinstance(n, str) else n for n in each.axes) for each in self.tensors]
             try:
                 Call(self, tuple(shapes), ()).check()
@@ -83,7 +83,7 @@ class Definition:
         tied = all(name and names.count(name) > 1 for name in names)  # so the stand-ins break no relation
         # The user's own checks are about sizes, whatever their words.
         own = isinstance(faults[0].__cause__, AssertionError | ValueError | LookupError | ArithmeticError)
-        same = str(faults[0]) == str(faults[1]) and not (own and names)
+        same = len(set(map(str, faults))) == 1 and not (own and names)
         if same or (tied and all(isinstance(fault, _Disagreement) for fault in faults)):
             raise faults[0]
 
@@ -229,7 +229,9 @@ class Arranged:
                         f"the outer shapes disagree: {name} of {tensor.source_shape} makes {tensor.shape} "
                         f"blocks, and {names[-1]} of {last.source_shape} makes {last.shape}"
                     )
-                raise _Disagreement(tensor.line.quoted(why))
+                # Windows leave out what is over at the end, so they may agree for sizes that divide.
+                kind = KernelError if tensor.windowed or last.windowed else _Disagreement
+                raise kind(tensor.line.quoted(why))
         return last.shape
 
     def check(self) -> None:

@@ -98,6 +98,7 @@ class Tensor:
         self.origin = self  # the tensor before any step
         self.line = calling_line()  # of the last step that changed the outer level
         self.repeating: Line | None = None  # of the first step that reaches an element twice
+        self.windowed = False  # whether it was tiled with strides
         self._levels: tuple[Shape, ...] = (self.source_shape,)
         self._steps: tuple[Step, ...] = ()
 
@@ -158,7 +159,9 @@ class Tensor:
             return before + index[2 * rank :]
 
         overlaps = any(n > 1 and move < size for n, move, size in zip(counts, moves, sizes, strict=True))
-        return self._then((tuple(counts), tuple(sizes), *self.levels[1:]), step, overlaps)
+        result = self._then((tuple(counts), tuple(sizes), *self.levels[1:]), step, overlaps)
+        result.windowed |= strides is not None
+        return result
 
     def expand(self, shape: Sequence[int], level: int = 0) -> Tensor:
         """Repeats axes of size 1. A size of -1 keeps its axis as it is."""
