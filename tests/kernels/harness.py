@@ -49,7 +49,7 @@ def run(graph, inputs, isa, threads=1, flags=()):
     board = find_board(BOARDS[isa])
     command = launcher(board)
     library = generate(graph, Cpu(isa), threads)
-    sources = {"model.c": library.source, "model.h": library.header}
+    sources = library.files
     program = compile_c(sources | {"driver.c": Path(__file__).with_name("driver.c")}, board, "program", flags)
     sizes = [str(value.nbytes) for value in (*graph.inputs.values(), *graph.outputs.values())]
     data = library.weights + b"".join(inputs[name].tobytes() for name in graph.inputs)

@@ -58,7 +58,9 @@ def cycles(chain: Chain, cpu: Cpu) -> float:
     traffic += moved * level(moved + weights) + (ways > 1) * (read + last.group.output.nbytes / ways) * FAR
     traffic += (chain.parts > 1) * last.group.output.nbytes * shares[-1] * ACROSS + held * chain.parts * ROOM
     # Large weights come from main memory. That mostly overlaps with the rest, but cores share it.
-    streamed = all_weights * MEMORY_CYCLES * (all_weights > 4 * cpu.l2_bytes)
+    streamed = (
+        all_weights * MEMORY_CYCLES * (all_weights > 4 * cpu.l2_bytes) * (1 if chain.parts == 1 else 0.8)
+    )
     return (
         FORK_CYCLES * (chain.parts > 1)
         + max(work + traffic / vector, streamed / vector)

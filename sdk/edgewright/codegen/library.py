@@ -43,3 +43,9 @@ class Library:
     state_bytes: int
     threads: int  # the most parts that a step is split into
     steps: tuple[Step, ...]
+    pieces: dict[str, str]
+
+    @property
+    def files(self) -> dict[str, str]:
+        """What to compile into a program or a shared library: a long source in pieces, one for each core."""
+        return (self.pieces or {f"{self.name}.c": self.source}) | {f"{self.name}.h": self.header}

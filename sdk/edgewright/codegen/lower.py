@@ -12,7 +12,7 @@ from edgewright.errors import UnsupportedError
 from edgewright.ir.elementwise import cast, convert, mul, sub
 from edgewright.ir.graph import Graph, Node, Quant, Value, constant
 from edgewright.ir.integer import has_table, load, spell_out, store, sums_integers
-from edgewright.ir.movement import gather
+from edgewright.ir.movement import concat, gather
 from edgewright.ir.operator import apply, apply_many, only_moves
 from edgewright.ir.reductions import reduce
 from edgewright.ir.rewrite import decompose, remake, rewrite, transform
@@ -34,6 +34,7 @@ def lower(graph: Graph, cpu: Cpu) -> tuple[Graph, Quants]:
     graph = transform(decompose(graph, runs), _float_products)
     graph = _shortened(rewrite(graph, LOWERINGS))
     graph = transform(graph, partial(_rows_first, graph))
+    graph = transform(graph, partial(_growing_concat, {}))
     while not all(map(runs, graph.nodes)):
         graph = decompose(transform(graph, _fall_back), runs)
     return graph, {value: quants[value.name] for value in graph.users if _stands_for(value, quants)}
@@ -137,6 +138,16 @@ def _rows_first(graph: Graph, node: Node, inputs: list[Value]) -> list[Value] | 
     if len(graph.users[node.inputs[0]]) == 1 or min(node.inputs[0].shape[1:3]) == 1:
         return None
     return [reduce(reduce(inputs[0], node.attrs["kind"], [2]), node.attrs["kind"], [1])]
+
+
+def _growing_concat(made: dict[object, Value], node: Node, inputs: list[Value]) -> list[Value] | None:
+    """A concatenation that only adds to an earlier one holds that one, and so copies nothing."""
+    if node.op != "concat":
+        return None
+    axis = node.attrs["axis"]
+    earlier = made.get((axis, *inputs[:-1]))
+    made[axis, *inputs] = concat([earlier, inputs[-1]], axis) if earlier else remake(node, inputs)[0]
+    return [made[axis, *inputs]]
 
 
 def _fall_back(node: Node, inputs: list[Value]) -> list[Value] | None:

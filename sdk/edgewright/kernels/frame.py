@@ -37,6 +37,7 @@ class Frame(Builder):
         self.chosen: list[tuple[str, str]] = []
         self.nested: Nested = {}
         self.parts = 1
+        self.calls_subgraph = False
         self.scratch_bytes = 0  # for each part
         self.tensors: dict[Value, Pointer] = {}
 
@@ -119,6 +120,7 @@ class Frame(Builder):
     def call(self, graph: Graph, inputs: Sequence[Pointer], outputs: Sequence[Pointer]) -> None:
         """Runs a subgraph on all the threads, from a step that is not split. Tensors may not overlap."""
         assert self._nest
+        self.calls_subgraph = True
         run, arena_bytes = self._nest(graph)
         with self.block():
             arena = self.scratch(arena_bytes, np.uint8)

@@ -52,7 +52,7 @@ class Native(Runtime):
 
 def _for_loading(library: Library, job: Job) -> dict[str, bytes | Path]:
     pool = {"pool.c": resource("runners/pool.c")}
-    model = {"model.c": library.source, "model.h": library.header}
+    model = library.files
     glue = {"python.c": resource("runners/python.c")}
     return {
         "model.so": compile_c({**model, **pool}, job.board, "shared", toolchain=job.toolchain),
