@@ -41,7 +41,7 @@ FIXED_OUTPUTS = {"sigmoid": (1 / 256, -128), "softmax": (1 / 256, -128), "tanh":
 @dataclass(frozen=True, eq=False)
 class Runtime:
     name: str
-    format: str  # "c", "onnx", "circle" or "tflite"
+    format: str  # "c", "onnx", "circle", "tflite" or "tosa"
     operators: Mapping[str, frozenset[str]] = field(default_factory=dict)  # type -> circle operators
     per_channel_dense: bool = False  # FULLY_CONNECTED reads a scale for each output
     per_channel_uint8: bool = False  # so do convolutions in uint8
@@ -140,18 +140,36 @@ CIRCLE = Runtime(
     per_channel_uint8=True,
     operators={kind: names & LUCI.operators[kind] for kind, names in ONERT.operators.items()},
 )
+# What the quantizer and the lowerings may count on in TOSA, in circle's words.
+_TOSA_INTEGERS = "ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEQUANTIZE GATHER HARD_SWISH "
+_TOSA_INTEGERS += "LOGISTIC MAX_POOL_2D MUL PAD QUANTIZE SLICE SUB TANH TRANSPOSE "
+TOSA = Runtime(
+    "tosa",
+    "tosa",
+    operators=_table(
+        float32="AVERAGE_POOL_2D",
+        **dict.fromkeys(["int32", "int16", "int8", "bool"], ""),
+        qint8=_TOSA_INTEGERS + "SOFTMAX",
+        qint16=_TOSA_INTEGERS,
+    ),
+)
 NATIVE = Runtime("native", "c")
 ONNXRUNTIME = Runtime("onnxruntime", "onnx")
 
-RUNTIMES = {each.name: each for each in (NATIVE, ONNXRUNTIME, LUCI, ONERT, CIRCLE, LITERT)}
+RUNTIMES = {each.name: each for each in (NATIVE, ONNXRUNTIME, LUCI, ONERT, CIRCLE, LITERT, TOSA)}
 DEPLOYABLE = ("native", "onnxruntime", "luci", "onert")  # the others are only written as files
-BY_SUFFIX = {".circle": CIRCLE, ".tflite": LITERT, ".onnx": ONNXRUNTIME}
 
 
 def find_runtime(name: str) -> Runtime:
     if name not in RUNTIMES:
         raise InputError(f"unknown runtime {name!r}: choose from {', '.join(DEPLOYABLE)}")
     return RUNTIMES[name]
+
+
+def reader_of(ending: str, runtime: str | None = None) -> str:
+    """The runtime that a file with this ending is for: the one asked for, if it reads such files."""
+    chosen = find_runtime(runtime or "native")
+    return chosen.name if ending == ".onnx" or chosen.format == ending[1:] else ending[1:]
 
 
 def integer_rules(runtime: str, precision: str = "int8") -> IntegerRules | None:

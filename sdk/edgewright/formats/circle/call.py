@@ -78,6 +78,7 @@ def activated(x: Value, activation: int) -> Value:
         raise UnsupportedError(f"fused activation {activation} is not supported")
     low, high = ACTIVATIONS[activation]
     if not x.quant:
+        require(low >= 0 or x.dtype.kind != "u", "it clips unsigned integers below zero")
         return clip(x, low, high)
     return x if saturates_within(x.quant, low, high) else apply("clip", x, quant=x.quant, low=low, high=high)
 

@@ -1,5 +1,6 @@
 """Rewrites a graph until each node is one operator that a runtime runs right, or names what is left."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,7 +39,9 @@ class Legal:
     in_float: list[Node]  # quantized nodes that run on real numbers
 
 
-def legalize(graph: Graph, runtime: Runtime) -> Legal:
+def legalize(graph: Graph, runtime: Runtime, takes: Callable[[Node], bool] | None = None) -> Legal:
+    """`takes` says which nodes a format other than circle can hold as they are."""
+    takes = takes or (lambda node: builtin_for(node, runtime) is not None)
     ends = [("input", graph.inputs), ("output", graph.outputs)]
     lacking = [
         f"{role} {name!r} of {_describe(value)}"
@@ -51,12 +54,14 @@ def legalize(graph: Graph, runtime: Runtime) -> Legal:
     # What no runtime has is spelled out first, so that its transposes can cancel against the model's.
     graph = channels_last(rewrite(unroll(_spelled_out(graph)), [lower_math.masked_out]))
     if not any(node.quantized for node in graph.nodes):
-        return _Legalizer(runtime).run(graph)
-    graph = widen_unstorable(round_in_layers(graph), runtime)
-    best = _Legalizer(runtime).run(graph)
-    for dtype in (np.int8, np.uint8):
+        return _Legalizer(runtime, takes).run(graph)
+    graph = round_in_layers(graph)
+    kinds = [np.dtype(name) for name in ("int8", "uint8") if runtime.has("DEQUANTIZE", f"q{name}")]
+    graph = widen_unstorable(eight_bits_as(graph, kinds[0]) if len(kinds) == 1 else graph, runtime)
+    best = _Legalizer(runtime, takes).run(graph)
+    for dtype in kinds:
         if best.in_float:
-            other = _Legalizer(runtime).run(eight_bits_as(graph, np.dtype(dtype)))
+            other = _Legalizer(runtime, takes).run(eight_bits_as(graph, dtype))
             best = min(
                 best, other, key=lambda legal: sum(macs(n) + n.outputs[0].size for n in legal.in_float)
             )
@@ -84,8 +89,8 @@ def _describe(value: Value) -> str:
 
 
 class _Legalizer:
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
+    def __init__(self, runtime: Runtime, takes: Callable[[Node], bool]) -> None:
+        self.runtime, self.takes = runtime, takes
         self.in_float: list[Node] = []
         self.stuck: list[Node] = []
         self.changed = False
@@ -109,7 +114,7 @@ class _Legalizer:
                 return outputs
             better = self._tidied(outputs[0].node, len(graph.users[node.inputs[0]]) == 1)
             waits = node.op == "clip" and (not clips or fused_activation(node, graph, self.runtime))
-            if not better and not waits and not builtin_for(outputs[0].node, self.runtime):
+            if not better and not waits and not self.takes(outputs[0].node):
                 better = self._lowered(outputs[0].node)
                 self.stuck += [] if better else [node]
             self.changed |= bool(better)

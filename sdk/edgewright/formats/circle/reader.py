@@ -38,6 +38,8 @@ def _check_types(name: str, inputs: list[Value | None]) -> None:
     kinds = {"f" if value.quant else value.dtype.kind for value in inputs if value}
     if name.startswith(("LOGICAL", "BITWISE")) or name == "RIGHT_SHIFT":
         require("f" not in kinds, "it cannot take real numbers")
+    elif name == "RELU_N1_TO_1":
+        require(kinds == {"f"}, "it takes real numbers")
     elif name in ("SUB", "NEG", "SIGN", "SQUARED_DIFFERENCE", "SOFTMAX", "LOG_SOFTMAX", "LOGISTIC"):
         require("b" not in kinds, "it cannot take booleans")
 

@@ -7,6 +7,7 @@ from edgewright.errors import UnsupportedError
 from edgewright.formats.circle.builtins import builtin_for, reshaping, with_activation
 from edgewright.formats.circle.legalize import Legal, fused_activation, legalize
 from edgewright.formats.circle.packing import Operation, Packed, pack
+from edgewright.formats.circle.schema import IDENTIFIERS
 from edgewright.ir.graph import Graph, Value, placeholder
 from edgewright.passes import simplify
 from edgewright.targets.runtimes import RUNTIMES, Runtime, find_runtime
@@ -38,7 +39,7 @@ def lacking(graph: Graph, runtime: str) -> list[str]:
 def write_with_notes(graph: Graph, runtime: str) -> Written:
     """Takes a simplified graph."""
     target = find_runtime(runtime)
-    if not target.operators:
+    if target.format not in IDENTIFIERS:
         raise UnsupportedError(f"{runtime} does not run circle files. Choose luci or onert.")
     legal = legalize(graph, target)
     if legal.lacking:
