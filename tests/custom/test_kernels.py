@@ -235,7 +235,9 @@ def recurrent(x, w, out):
 
 
 def by_time(x, w, out):
-    x, out = (each.tile((1, 3, -1)).tile((-1, 1, 1)).flatten(level=1).squeeze(0, level=2) for each in (x, out))
+    x, out = (
+        each.tile((1, 3, -1)).tile((-1, 1, 1)).flatten(level=1).squeeze(0, level=2) for each in (x, out)
+    )
     return x, w.tile((-1, -1)).unsqueeze(0).expand(x.shape), out
 
 

@@ -67,12 +67,16 @@ class Definition:
         return _registered, (next(name for name, each in REGISTERED.items() if each is self),)
 
     def _try_out(self) -> None:
-        """Open sizes get stand-ins. A fault that all of those show in the same words is there for any size."""
+        """Open sizes get stand-ins. A fault that all of those show in the same words is always there."""
         if any(each.default is each.empty for own in self.options.values() for each in own.values()):
             return
         rank, faults = max(1, *(len(tensor.axes) for tensor in self.tensors)), []
         small, large = (int(elements ** (1 / rank)) for elements in TRIAL_ELEMENTS)
-        for size in (small, small + 1, large + 2):  # neighbours leave different remainders, whatever the block
+        for size in (
+            small,
+            small + 1,
+            large + 2,
+        ):  # neighbours leave different remainders, whatever the block
             shapes = [tuple(size if isinstance(n, str) else n for n in each.axes) for each in self.tensors]
             try:
                 Call(self, tuple(shapes), ()).check()
