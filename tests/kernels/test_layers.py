@@ -277,3 +277,11 @@ def test_float_depthwise_layers_between_integer_ones(isa):
         y = activation(conv(wide, w, bias, Window.of((3, 3), pads=[(1, 1), (1, 1)]), 21, True))
         cases.output(mul(y, cases.rng.uniform(0.5, 30, 21)))
     cases.check(isa)
+
+
+def test_a_sum_too_large_for_int32_is_made_in_float():
+    cases = Cases(0)
+    x = cases.input(np.full((1, 1024), 32767, np.int16), Quant.of(1, 0, np.int16))
+    cases.output(matmul(x, constant(np.full((1024, 2), 127), quant=Quant.of(1))))
+    ((_, got, want),) = cases.results("c")
+    np.testing.assert_allclose([got, want], 1024 * 32767 * 127, rtol=1e-5)

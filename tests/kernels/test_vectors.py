@@ -3,12 +3,12 @@
 import math
 
 import numpy as np
-from kernels.harness import Cases, every_isa
 
 from edgewright.ir import elementwise as ew
 from edgewright.ir.movement import concat, expand, pad, reshape, sliced, transpose
 from edgewright.ir.operator import apply
 from edgewright.ir.reductions import mean, reduce
+from kernels.harness import Cases, every_isa
 
 SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1e-30, -1e-30, 88.6, -87, 200, -200, 2.5, -3.5, 1e10])
 erf = np.vectorize(math.erf)

@@ -26,6 +26,7 @@ from edgewright.ir.reductions import reduce
 
 Sums = Callable[[Node, Value, Value, Array], Value]
 EXACT = 2**24  # float32 holds every integer up to here
+HUGE_BIAS = 2**30  # from here on, a bias is added after the sum, as a float
 # IEEE 754 fixes the bits of these, and of what the composites among them decompose to.
 ROUNDED_ONCE = frozenset(
     {
@@ -85,14 +86,28 @@ def _integer_softmax(node: Node) -> bool:
 
 
 def sums_integers(node: Node) -> bool:
-    """Whether the node is a product whose scales can all be applied after its sum."""
+    """Whether the node is a product whose sum fits an int32, and whose scales can all come after it."""
     if node.op not in ("conv", "matmul"):
         return False
     x, w, *bias = node.inputs
     if not x.quant or not w.quant or x.quant.scale.ndim or any(value.data is None for value in bias):
         return False
     per_channel = w.quant.scale.ndim == 0 or w.quant.scale.size == w.quant.scale.shape[_channel_axis(node)]
-    return per_channel and x.quant.bits <= 16 and w.quant.bits <= 8 and _fits_int16(x.quant)
+    return per_channel and w.quant.bits <= 8 and _fits_int16(x.quant) and _sum_fits(node, x.quant, w.quant)
+
+
+def _sum_fits(node: Node, x: Quant, weights: Quant) -> bool:
+    """For any input. A product whose int32 sum could overflow is made in float."""
+    w = node.inputs[1]
+    reach_x, reach_w = (int(np.abs(np.subtract.outer(q.limits, q.zero)).max()) for q in (x, weights))
+    total = reach_w * (w.shape[-2] if node.op == "matmul" else math.prod(w.shape[1:]))
+    if reach_x * total < HUGE_BIAS:
+        return True
+    if w.data is not None:
+        sizes = np.abs(w.data - weights.spread(w.shape)[1])
+        total = int((sizes.sum(-2) if node.op == "matmul" else sizes.reshape(len(sizes), -1).sum(1)).max())
+    bias = np.abs(integer_bias(node))
+    return reach_x * total + int(bias[bias < HUGE_BIAS].max(initial=0)) < 2**31
 
 
 def _fits_int16(quant: Quant) -> bool:
@@ -206,8 +221,7 @@ def _centred(stored: Value, quant: Quant | None) -> Value:
 
 def _product(node: Node, x: Value, w: Value, summed: Sums) -> Value:
     bias, scale = integer_bias(node), sum_scale(node)
-    # A bias that could overflow the sum is added after it, as a float.
-    huge = np.abs(bias) >= 1 << 30
+    huge = np.abs(bias) >= HUGE_BIAS
     sums = summed(node, x, _centred(w, node.inputs[1].quant), np.where(huge, 0, bias).astype(np.int32))
     last = node.op == "matmul" or node.attrs["channels_last"]
     channels = (-1,) if last else (-1, *[1] * (sums.rank - 2))
