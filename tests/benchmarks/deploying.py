@@ -1,6 +1,6 @@
 """Times what lies between the host and a device, against OpenSSH's sshd on 127.0.0.1.
 
-python tests/benchmarks/deploying.py upload | call | fleet | one-by-one | pool | deploy MODEL [BOARD]
+python tests/benchmarks/deploying.py upload | call | fleet | one-by-one | deploy MODEL [BOARD]
 """
 
 import contextlib
@@ -21,29 +21,8 @@ from devices.link import Link
 from devices.sshd import Sshd
 from devices.standin import StandIn
 from devices.toys import EDGE, X, toy
-from edgewright.build.toolchain import compile_c
-from edgewright.resources import resource
-from edgewright.targets.boards import host_board
 
 DEVICES, DELAY = 32, 0.01  # seconds each way
-_POOL = r"""
-#include <stdio.h>
-#include <stdlib.h>
-#include <time.h>
-#include "pool.h"
-static void nothing(void *job, int part) {}
-int main(int count, char **words) {
-    int threads = atoi(words[1]), forks = 20000;
-    edge_threads *hook = edge_pool_open(threads);
-    for (int round = 0; round < 9; round++) {
-        struct timespec a, b;
-        clock_gettime(CLOCK_MONOTONIC, &a);
-        for (int i = 0; i < forks; i++) hook->parallel(hook->pool, nothing, 0, threads);
-        clock_gettime(CLOCK_MONOTONIC, &b);
-        printf("%f\n", ((b.tv_sec - a.tv_sec) * 1e9 + b.tv_nsec - a.tv_nsec) / forks);
-    }
-}
-"""
 
 
 def seconds(work):
@@ -122,14 +101,6 @@ def one_by_one(folder):
         print(f"{DEVICES} devices one by one: {time.perf_counter() - started:.2f} s")
 
 
-def pool(folder):
-    program = compile_c({"main.c": _POOL, "pool.c": resource("runners/pool.c")}, host_board(), "program")
-    cores = host_board().cores
-    for threads in (cores, 2 * cores):
-        times = map(float, subprocess.check_output([program, str(threads)]).split())
-        print(f"fork and join, {threads} threads on {cores} cores: {statistics.median(times):.0f} ns")
-
-
 def deploy(folder, model, board=None):
     """From an empty build cache. With a board, on the emulated machine."""
     environment = os.environ | {"EDGE_CACHE": str(folder / "cache")}
@@ -146,7 +117,7 @@ def deploy(folder, model, board=None):
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__.replace("_", "-"): job for job in (upload, call, fleet, one_by_one, pool, deploy)}
+    jobs = {job.__name__.replace("_", "-"): job for job in (upload, call, fleet, one_by_one, deploy)}
     if len(sys.argv) < 2 or sys.argv[1] not in jobs:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:
