@@ -72,11 +72,8 @@ class Definition:
             return
         rank, faults = max(1, *(len(tensor.axes) for tensor in self.tensors)), []
         small, large = (int(elements ** (1 / rank)) for elements in TRIAL_ELEMENTS)
-        for size in (
-            small,
-            small + 1,
-            large + 2,
-        ):  # neighbours leave different remainders, whatever the block
+        # Neighbouring sizes leave different remainders, whatever the block.
+        for size in (small, small + 1, small + 2, large + 3):
             shapes = [tuple(size if isinstance(n, str) else n for n in each.axes) for each in self.tensors]
             try:
                 Call(self, tuple(shapes), ()).check()
