@@ -95,7 +95,9 @@ class Assembly:
         node, rest = layer.node, remainder(layer, w)
         x = self.view(node.inputs[0], self._read(node.inputs[0], "int16", safe_bits(layer, rest)))
         bias = [constant(np.zeros_like(value.array)) for value in node.inputs[2:]]
-        return apply_many(node.op, [x, rest, *bias], node.attrs, [quant])[0]
+        assert quant
+        finer = Quant.of(quant.scale / 8, 0, np.int16)  # what is left is about a 250th of the whole
+        return apply_many(node.op, [x, rest, *bias], node.attrs, [finer])[0]
 
     def _read(self, value: Value, precision: Precision, bits: int = 16) -> Quant:
         """How a layer of this precision reads the value: as it is stored, if that will do."""

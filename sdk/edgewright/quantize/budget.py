@@ -150,8 +150,12 @@ class Judge:
         return 100 * float(np.mean(chosen == self.labels.ravel()))
 
     def describe(self, outcome: Outcome) -> str:
-        worst = int(np.argmax(outcome.noise))
-        text = f"{decibels(outcome.noise[worst]):.1f} dB on {self.parts[worst].name!r}"
+        bounds = upper_bound(outcome.by_sample)
+        worst = int(np.argmax(bounds))
+        text = (
+            f"{decibels(outcome.noise[worst]):.1f} dB on {self.parts[worst].name!r} "
+            f"({decibels(bounds[worst]):.1f} dB allowing for chance)"
+        )
         return (
             text if outcome.score is None else f"{outcome.score:g} against {self.float_score:g}, and {text}"
         )

@@ -23,6 +23,7 @@ class Recipe:
     smoothing: bool = False
     gptq: bool = False
     bias_correction: bool = False
+    headroom: float = 4  # 16 bits mostly have steps to spare for values that calibration did not see
     exceptions: tuple[tuple[Value, Method, bool], ...] = ()  # tensors with ranges and smoothing of their own
 
     def at(self, value: Value) -> tuple[Method, bool]:
@@ -59,9 +60,7 @@ class Parameters:
         if value.data is not None:
             low, high = float(value.data.min()), float(value.data.max())
         elif precision == "int16":
-            low, high = (
-                ranges.WIDE_HEADROOM * end for end in self._range(value, "min/max", recipe.at(value)[1])
-            )
+            low, high = (recipe.headroom * end for end in self._range(value, "min/max", recipe.at(value)[1]))
         else:
             low, high = self._range(value, *recipe.at(value))
         if precision == "int16":

@@ -45,7 +45,7 @@ def quantize_graph(
     budget: Budget | None = None,
     progress: Progress = silent,
 ) -> tuple[Graph, Report]:
-    """`graph` is simplified, and passes `check_quantizable`. The result keeps its float inputs and outputs."""
+    """`graph` is simplified and passes `check_quantizable`. The result keeps float inputs and outputs."""
     target, budget = target or Target(), budget or Budget()
     graph = decompose(graph, lambda node: _stays_whole(node, target))
     if not find_layers(graph, target):

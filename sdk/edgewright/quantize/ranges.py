@@ -20,7 +20,6 @@ FRACTIONS = 2 ** (np.arange(4, -17, -1) / 5)  # of the extremes, as candidates f
 STRENGTHS = (0.35, 0.65, 1.0)
 ROOMS = (0.2, 1, 4)  # added to each channel's size, in medians: a quiet channel may yet wake
 WORTH_A_MULTIPLY = 0.8  # the share of the error that smoothing may leave
-WIDE_HEADROOM = 4.0  # 16 bits have steps to spare, so they also cover values that calibration did not see
 
 
 def affine(low: float, high: float) -> Quant:

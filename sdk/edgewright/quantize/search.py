@@ -124,6 +124,7 @@ class Search:
         trials: list[dict[str, Any]] = [{"bias_correction": True}, {"ranges": "least error"}]
         trials += [] if self.target.every_tensor else [{"smoothing": True}]
         trials += [{"ranges": "percentile"}, {"ranges": "min/max"}, {"gptq": True}]
+        trials += [{"headroom": 1.1}] if self.target.every_tensor and "int16" in plan.values() else []
         for number, change in enumerate(trials):
             recipe = replace(self.recipe, **change)
             self.progress("Trying methods", number, len(trials))
