@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from edgewright.formats.onnx.counted import Counted
 from edgewright.ir.elementwise import cast
 from edgewright.ir.graph import Value
 
 # These look at a tensor's type, or only pass it on.
 _AS_IS = re.compile(
-    "BitCast|EyeLike|Identity|If|Loop|Scan|Shape|Size|(Optional|Sequence|SplitTo|.*[qQ]uantize).*"
+    "BitCast|EyeLike|Identity|If|Loop|OneHot|Scan|Shape|Size|(Optional|Sequence|SplitTo|.*[qQ]uantize).*"
 )
 
 
@@ -39,6 +41,8 @@ class Halves:
         return self._wide.get(item) or cast(item, np.float32)
 
     def _narrowed(self, item: Any) -> Any:
+        if isinstance(item, Counted):
+            return replace(item, buffer=self._narrowed(item.buffer))
         if not isinstance(item, Value) or (item.dtype != np.float32 and not item.quant):
             return item
         narrow = cast(item, np.float16)
