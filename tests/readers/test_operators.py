@@ -153,7 +153,9 @@ def test_sizes_that_depend_on_the_data():
                 x=normal(4, 5),
                 Z=f32(0),
             ),
-            "halves": Example("y = Compress(x, c)", reference=True, x=np.float16([1, 2, 3]), c=[True, False, True]),
+            "halves": Example(
+                "y = Compress(x, c)", reference=True, x=np.float16([1, 2, 3]), c=[True, False, True]
+            ),
             "none": Example("y = NonZero(x)", x=np.zeros((2, 3), f32)),
             "unique": Example("y, y1, y2, y3 = Unique <sorted=0> (x)", x=RANDOM.integers(0, 9, 50)),
         }
