@@ -22,7 +22,7 @@ from edgewright.targets.boards import Board
 Kind = Literal["program", "shared", "static"]
 
 # Contraction is off because integer models must give the same bits on every board.
-C_FLAGS = ("-O2", "-ffp-contract=off", "-fno-math-errno", "-g0")
+C_FLAGS = ("-O2", "-ffp-contract=off", "-fno-math-errno", "-fomit-frame-pointer", "-g0")
 _BARE_FLAGS = ("-ffreestanding", "-fno-pic", "-ffunction-sections", "-fno-unwind-tables")
 # A Pi 5's pages are 16 KiB, and some Arm kernels' 64 KiB.
 _LINUX_LINK = ("-s", "-Wl,-z,max-page-size=65536", "-lm", "-lpthread", "-ldl")

@@ -33,6 +33,8 @@ def lower(graph: Graph, cpu: Cpu) -> tuple[Graph, Quants]:
     graph, quants = _spelled_out(graph, cpu)
     graph = transform(decompose(graph, runs), _float_products)
     graph = _shortened(rewrite(graph, LOWERINGS))
+    if "round_within" in isa.templates:
+        graph = rewrite(graph, [products.round_within])
     graph = transform(graph, partial(_rows_first, graph))
     graph = transform(graph, partial(_growing_concat, {}))
     while not all(map(runs, graph.nodes)):

@@ -8,7 +8,7 @@ from edgewright.ir.elementwise import add, cast, saturate, sub
 from edgewright.ir.graph import Array, Graph, Node, Value
 from edgewright.ir.integer import EXACT, exact_sums
 from edgewright.ir.operator import apply
-from edgewright.ir.rewrite import transform
+from edgewright.ir.rewrite import Const, Op, rule, transform
 from edgewright.kernels.operators import TO_PIXELS, Filter
 from edgewright.kernels.stage import POINT
 from edgewright.simd.isa import InstructionSet
@@ -139,6 +139,18 @@ def _sums_in_float(x: Value, zero: int, filter: Filter, inside: bool) -> Value:
     # Both parts are exact, so the last addition rounds as converting the whole sum would.
     low = filter.bias % 256
     return add(add(sums, low), filter.bias - low)
+
+
+@rule(Op("rint", Op("clip", Op("mul", "sums", Const("scale"), name="steps"), name="clipped")))
+def round_within(sums: Value, scale: Value, steps: Value, clipped: Value) -> Value | None:
+    """Scaled integer sums are never NaN, so the integer unit may clip them."""
+    converted = sums.op == "cast" and sums.producer.inputs[0].dtype.kind == "i"
+    whole = converted or (sums.op == "depthwise" and sums.producer.attrs["filter"].exact)
+    low, high = (float(clipped.producer.attrs[end]) for end in ("low", "high"))
+    bounded = -(2**16) <= low <= high <= 2**16 and low.is_integer() and high.is_integer()
+    if not whole or not bounded or not np.isfinite(scale.array).all():
+        return None
+    return apply("round_within", steps, low=int(low), high=int(high))
 
 
 def _shifted(x: Value, by: int, dtype: np.dtype) -> Value:

@@ -58,7 +58,7 @@ class Channelwise(Stage):
             )
             return time * (1.02 if rest else 1)
 
-        room = self.isa.registers - 2 - min(taps, 7)
+        room = max(self.isa.registers - 2 - min(taps, 7), 2)
         shapes = itertools.product(range(1, min(self.width, 14) + 1), range(1, min(vectors, 4) + 1))
         return min((total(p, v), p, v) for p, v in shapes if p * v <= room)
 

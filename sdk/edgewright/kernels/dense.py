@@ -162,6 +162,7 @@ class Dense(Stage):
         """Sums the whole filter for a tile's first pixel and pixels, and a panel's group, column and count."""
         m, panels, window, (runs, length) = self.multiplier, self.panels, self.window, self.runs.shape[3:]
         (row_of, taps), (x, pixels), stride = under, tile, window.strides[1]
+        whole = m.whole_run if source.slack or length % m.depth == 0 else None
         by_run = totals if is_long(m, runs * length) else None
         for tap in f.loop(*taps, unroll=self.unrolled):
             row = row_of(tap)
@@ -172,8 +173,11 @@ class Dense(Stage):
             )
             for run in f.loop(0, runs, unroll=self.unrolled):
                 start = f.hold(corner + run * apart)
-                left = [start + pixel * stride * across for pixel in range(pixels)]
-                right = panels.reader(*panel, (tap * runs + run) * panels.run_steps, run)
+                step, gap = (tap * runs + run) * panels.run_steps, stride * across
+                if whole and whole(f, sums, start, gap, panels.at_step(*panel, step), panels.run_steps):
+                    continue
+                left = [start + pixel * gap for pixel in range(pixels)]
+                right = panels.reader(*panel, step, run)
                 accumulate(f, m, sums, left, right, length, source.slack, panels.unit, self.ahead, by_run)
             if totals and not by_run:
                 totals.end_block()

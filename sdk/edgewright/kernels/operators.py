@@ -55,3 +55,8 @@ core("cap", lambda x, most: (x.shape, x.dtype), "elementwise")(np.minimum)
 
 # A cast that exists only where there is a "float16" multiplier, which alone reads its result.
 core("to_half", lambda x: (x.shape, np.dtype(np.float16)), "elementwise")(lambda x: x.astype(np.float16))
+
+# Clips to whole numbers and rounds, for an `x` that holds no NaN, where an instruction set has a short way.
+core("round_within", lambda x, low, high: (x.shape, x.dtype), "elementwise")(
+    lambda x, low, high: np.rint(np.clip(x, low, high))
+)

@@ -64,11 +64,15 @@ class Panels:
         first = (matrix * self.columns + column) * self.blocks
         return self.scales + (first + block * aligned(count, self.f.lanes) + vector * self.f.lanes)
 
+    def at_step(self, matrix: Index, column: Index, count: int, step: Index) -> Pointer:
+        width = aligned(count, self.lanes)
+        return self.start(matrix, column) + step // self.unit * (width * self.multiplier.depth)
+
     def reader(self, matrix: Index, column: Index, count: int, first_step: Index, block: Index = 0) -> Right:
         """The weights of the panel of `count` columns from `column`, counting steps from `first_step`."""
         f, depth = self.f, self.multiplier.depth
         width = aligned(count, self.lanes)
-        start = f.forget(f.hold(self.start(matrix, column) + first_step // self.unit * (width * depth)))
+        start = f.forget(f.hold(self.at_step(matrix, column, count, first_step)))
 
         def right(step: Index, vector: int) -> str:
             source = start + (step // self.unit * width + vector * self.lanes) * depth

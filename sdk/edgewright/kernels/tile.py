@@ -34,7 +34,7 @@ class Prefetcher:
         f: Frame, block: Pointer, total: int, step_bytes: int, steps: int, tiles: int
     ) -> "Prefetcher | None":
         """For blocks of `steps` that so many `tiles` read. None if the weights are few, or well used."""
-        if total < f.cpu.l1_bytes or step_bytes < 4 * tiles:
+        if f.cpu.small or total < f.cpu.l1_bytes or step_bytes < 4 * tiles:
             return None
         address = f.declare("uintptr_t", f"(uintptr_t){block} + {step_bytes * steps}", "ahead")
         return Prefetcher(f, address, step_bytes / tiles)
@@ -78,7 +78,7 @@ def accumulate(
             for each, (spread, _) in zip(sums, activations, strict=True):
                 for total, weight in zip(each, weights, strict=True):
                     total.set(m.add.format(total, spread, weight, 0))
-                f.pin(each)
+                f.pin(each, m.pin)
             return
         held = list(activations)
         for lane, column in itertools.product(range(-(-count // m.depth)), columns):
@@ -86,7 +86,7 @@ def accumulate(
             for row, (name, first) in enumerate(held):
                 sums[row][column].set(m.add.format(sums[row][column], name, weight, first + lane, row % 2))
             if m.blocks or column % 2 or column == columns[-1]:  # one instruction can load two columns
-                f.pin([total for each in sums for total in each[max(column - 1, 0) : column + 1]])
+                f.pin([total for each in sums for total in each[max(column - 1, 0) : column + 1]], m.pin)
 
     size = len(sums) * len(sums[0]) * m.steps
     # Enough work in an iteration to hide its counter and branch. Short runs have no loop.
@@ -143,7 +143,7 @@ def _activations(
             back = spare if overruns(row) and spare % m.depth == 0 and at >= spare else 0
             name = f.declare(m.left[0], m.left[1].format(row + -back if back else readable(row)))
             if spare >= m.depth:  # or the compiler loads each step on its own
-                f.pin([name])
+                f.pin([name], m.pin)
             if back or not overruns(row):  # a copy holds one row alone
                 loaded[at - back] = name
         else:

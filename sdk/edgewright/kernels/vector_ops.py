@@ -56,6 +56,7 @@ FLOAT_OPS: dict[str, Callable[..., Vec]] = {
     "maximum": lambda a, b: maths.extreme("max", a, b),
     "minimum": lambda a, b: maths.extreme("min", a, b),
     "cap": lambda x, most: x.builder.op("min", most, x),
+    "round_within": lambda x, low, high: x.builder.op("round_within", x, str(low), str(high)),
     "hard_sigmoid": _hard_sigmoid,
     "hard_swish": lambda x: x * _hard_sigmoid(x),
     "prelu": _prelu,

@@ -119,10 +119,10 @@ class Builder(Code):
             self.forget(source)
         return [self.load(source + i * self.lanes) for i in range(vectors)]
 
-    def pin(self, vectors: Sequence[Vec | str]) -> None:
+    def pin(self, vectors: Sequence[Vec | str], constraint: str) -> None:
         """Has them computed by here, so that the compiler starts no later work while they hold registers."""
-        if self.isa.pin:
-            self.line(" ".join(f'__asm__ volatile("" : "+{self.isa.pin}"({each}));' for each in vectors))
+        if constraint:
+            self.line(" ".join(f'__asm__ volatile("" : "+{constraint}"({each}));' for each in vectors))
 
     def _array(self, dtype: DType, elements: Sequence[str]) -> Pointer:
         name = self.name("t")

@@ -5,7 +5,7 @@ not at all for an empty one, and once an iteration for an unrolled one.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from edgewright.simd.index import Index, Pointer, Sum, c_type, variable
@@ -50,6 +50,26 @@ class Code:
         """
         self.line(f'__asm__ volatile("" : "+r"({pointer.base}));')
         return pointer
+
+    def assembly(
+        self, lines: Sequence[str], kept: Mapping[str, object], used: Mapping[str, object], rest: str
+    ) -> None:
+        """Runs `lines` with variables in the named registers. Only those `kept` are read back.
+
+        `rest` is the statement's inputs and clobbers.
+        """
+        with self.block():
+            for register, value in {**kept, **used}.items():
+                self.line(f"uintptr_t {register}_value = (uintptr_t){value};")
+            for register in (*kept, *used):
+                self.line(f'register uintptr_t {register} __asm__("{register}") = {register}_value;')
+            self.line("__asm__ volatile(")
+            # Written out, not repeated by the assembler: the compiler sizes its branches by counting lines.
+            for start in range(0, len(lines), 4):
+                self.line('    "' + "".join(f"{line}\\n" for line in lines[start : start + 4]) + '"')
+            operands = ", ".join(f'"+r"({register})' for register in (*kept, *used))
+            self.line(f'    : {operands} : {rest}, "cc", "memory");')
+            self.line(" ".join(f"{value} = {register};" for register, value in kept.items()))
 
     @contextmanager
     def block(self, header: str = "") -> Iterator[None]:

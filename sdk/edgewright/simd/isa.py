@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from edgewright.ir.graph import DType
 from edgewright.simd.code import Code
+from edgewright.simd.index import Pointer
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,11 @@ class OwnSums:
     kind: str  # a key of the instruction set's types
     zero: str
     parts: tuple[str, ...]  # the ordinary vectors that {0} holds
+
+
+# Writes a tile's whole run in assembly, and says whether it could. It takes the sums by row, the first row's
+# activations, the elements from one row to the next, the weights, and the number of steps.
+WholeRun = Callable[[Code, Sequence[Sequence[object]], Pointer, int, Pointer, int], bool]
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,9 @@ class Multiplier:
     # If two rows are multiplied at once: what turns their two vectors of sums into two blocks of 2 x 2, and
     # back. `left` then loads from {0} and {1}, and {4} of `add` is the block.
     blocks: tuple[str, ...] = ()
+    pin: str = ""  # the assembly constraint of a sum, if the compiler's own schedule would spill a tile
     sums: OwnSums | None = None
+    whole_run: WholeRun | None = None  # where a tile needs every register, which no compiler manages
     shortest: int = 0  # run of elements for which an "int8-long" beats "int8"
 
     @property
@@ -57,7 +65,7 @@ class InstructionSet:
     """Templates take their operands as {0}, {1} and {2}. `simd.plain` lists them, with their meaning.
 
     Those named `*_part` also take a count of lanes, {n}, or its bit mask, {mask}. They are optional,
-    since there are slower ways. So are `ldexp`, and `zip_low` and `zip_high`, which interleave two halves.
+    since there are slower ways. So are `ldexp`, `round_within`, and `zip_low` and `zip_high`, which interleave two halves.
     """
 
     name: str
@@ -69,7 +77,6 @@ class InstructionSet:
     # "float32", "int16" (by int8 weights) and "int16x16"; "int8", "int8-long" and "float16" where they pay
     multipliers: dict[str, Multiplier]
     narrow: Narrow
-    pin: str = ""  # the assembly constraint of a vector, if the compiler's own schedule would spill a tile
     free_copies: bool = True  # whether the processor copies a register by renaming it
     saturates: bool = False  # whether to_int is right for any float
     helpers: dict[str, str] = field(default_factory=dict)  # C functions that templates call, by name

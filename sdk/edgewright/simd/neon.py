@@ -37,6 +37,7 @@ WORDS = Multiplier(
     steps=4,
     left=("int16x4_t", "vld1_s16({0})"),
     right=("int16x4_t", "vld1_s16({0})"),
+    pin="w",
     add="vmlal_lane_s16({0}, {2}, {1}, {3})",
 )
 # Two 8-bit products fit 16 bits unless both are -128 squared. Each multiply makes eight, twice as many as one
@@ -48,6 +49,7 @@ PAIRS = Multiplier(
     steps=1,
     left=("int16x8x2_t", "vld2q_dup_s16((const void *){0})"),
     right=("int8x16_t", "vld1q_s8({0})"),
+    pin="w",
     add="vpadalq_s16({0}, vmlal_high_s8(vmull_s8(vget_low_s8(vreinterpretq_s8_s16({1}.val[0])), "
     "vget_low_s8({2})), vreinterpretq_s8_s16({1}.val[1]), {2}))",
     spare=6,
@@ -103,6 +105,7 @@ NEON = InstructionSet(
             steps=4,
             left=("float32x4_t", "vld1q_f32({0})"),
             right=("float32x4_t", "vld1q_f32({0})"),
+            pin="w",
             add="vfmaq_laneq_f32({0}, {2}, {1}, {3})",
         ),
         "int8": PAIRS,
@@ -110,7 +113,6 @@ NEON = InstructionSet(
         "int16x16": WORDS,
     },
     narrow=partial(narrow, "{op}_high_{source}({low}, {high})"),
-    pin="w",
     free_copies=False,
     saturates=True,
     helpers={
@@ -139,6 +141,7 @@ NEON_DOT = replace(
             steps=4,
             left=("int8x16_t", "vld1q_s8({0})"),
             right=("int8x16_t", "vld1q_s8({0})"),
+            pin="w",
             add="vdotq_laneq_s32({0}, {2}, {1}, {3})",
         ),
         # Every core with dot products has float16 arithmetic too.
@@ -149,6 +152,7 @@ NEON_DOT = replace(
             steps=8,
             left=HALF_LOAD,
             right=HALF_LOAD,
+            pin="w",
             add="vfmaq_laneq_f16({0}, {2}, {1}, {3})",
             sums=OwnSums(
                 "half", "vdupq_n_f16(0)", ("vcvt_f32_f16(vget_low_f16({0}))", "vcvt_high_f32_f16({0})")
@@ -173,6 +177,7 @@ NEON_I8MM = replace(
             steps=2,
             left=("int8x16x2_t", "edge_two_rows(vld1q_s8({0}), vld1q_s8({1}))"),
             right=("int8x16x2_t", "{{{{vld1q_s8({0}), vld1q_s8({0} + 16)}}}}"),
+            pin="w",
             add="vmmlaq_s32({0}, {1}.val[{3}], {2}.val[{4}])",
             spare=2,
             add_cycles=0.25,
