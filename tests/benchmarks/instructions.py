@@ -6,14 +6,15 @@ python tests/benchmarks/instructions.py MODEL.onnx... [--precision fp32 int8] [-
 import argparse
 import statistics
 from collections import Counter
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
-import edgewright as ew
 import hot_loops
 from counting import onnxruntime_count, trace
 from edgewright.build.cache import cached, digest
 from edgewright.targets.boards import find_board
-from peers import Case, Onnxruntime
+from peers import Case
 from prepare import Subject
 
 
@@ -71,19 +72,19 @@ def report(name, graph, board="rpi5", steps=False, loops=0, code=False):
 
 
 def _peer_count(subject, precision, board):
-    """onnxruntime's fewest, over the forms that its own quantizer gives."""
+    """In int8, the fewest over its own quantizer's forms. Its Arm kernels are fastest on signed bytes."""
     if precision == "fp32":
         return onnxruntime_count(subject.path, board)
-    counts = []
-    for name, write in Onnxruntime().forms(Case(**subject.case()), precision).items():
-        try:
-            folder = cached(
-                "benchmark", digest(subject.key, name), lambda out, w=write: w(str(out / "m.onnx"))
-            )
-            counts.append(onnxruntime_count(folder / "m.onnx", board))
-        except (ValueError, ew.EdgeError) as error:
-            print(f"  without onnxruntime's {name}: {error}")
-    return min(counts)
+    from onnxruntime import quantization as q
+
+    def write(form, folder):
+        path, samples = folder / "model.onnx", iter(Case(**subject.case()).samples(4))
+        reader = SimpleNamespace(get_next=lambda: next(samples, None))
+        q.quant_pre_process(subject.path, path, skip_symbolic_shape=True)
+        q.quantize_static(path, path, reader, form, per_channel=True, activation_type=q.QuantType.QInt8)
+
+    folders = (cached("benchmark", digest(subject.key, form), partial(write, form)) for form in q.QuantFormat)
+    return min(onnxruntime_count(folder / "model.onnx", board) for folder in folders)
 
 
 def main():

@@ -1,12 +1,13 @@
 """Compiles a graph for any instruction set and runs it: on this machine, or on the board's emulated CPU."""
 
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from edgewright.build.toolchain import compile_c
+from edgewright.build.toolchain import compile_c, find_toolchain
 from edgewright.codegen import generate
 from edgewright.devices.emulator import emulator_command
 from edgewright.ir import Graph, evaluate, placeholder
@@ -15,18 +16,24 @@ from edgewright.targets.cpu import Cpu
 
 BOARDS = {
     "c": "host",
-    "armv6": "rpi-zero",
-    "neon32": "rpi4-32bit",
     "neon": "rpi4",
     "neon-dot": "rpi5",
-    "neon-i8mm": "aarch64-i8mm",
-    "rv64": "visionfive2",
-    "rvv128": "riscv64-v",
-    "rvv256": "bpi-f3",
     "avx2": "x86-64-v3",
     "avx512": "x86-64-v4",
     "avx512-vnni": "x86-64-vnni",
 }
+# test_ports.py runs the kernel tests on these.
+PORTS = {
+    "arm-dsp": "cortex-m4",
+    "helium": "cortex-m55",
+    "armv6": "rpi-zero",
+    "neon32": "rpi4-32bit",
+    "neon-i8mm": "aarch64-i8mm",
+    "rv64": "visionfive2",
+    "rvv128": "riscv64-v",
+    "rvv256": "bpi-f3",
+}
+HERE = Path(__file__).parent
 
 
 def some_isas(*names):
@@ -45,15 +52,32 @@ def launcher(board):
     return emulator_command(board)
 
 
+def command_for(isa, sources, flags, arguments):
+    """Builds the sources with the driver, and gives the command that runs them."""
+    board = find_board((BOARDS | PORTS)[isa])
+
+    def built(board, *extra, link=()):
+        files, tools = {name: HERE / name for name in ("driver.c", *extra)}, find_toolchain(board)
+        return compile_c(sources | files, board, "program", flags, replace(tools, link=(*tools.link, *link)))
+
+    if isa == "helium":
+        image = built(board, "semihosted.c", link=("-T", str(HERE / "semihosted.ld")))
+        options = ["-M", "mps3-an547", "-display", "none", "-serial", "none", "-semihosting"]
+        return ["qemu-system-arm", *options, "-kernel", image, "-append", " ".join(arguments)]
+    if isa == "arm-dsp":  # a core that has the same instructions, and guard pages too
+        return ["qemu-arm", "-cpu", "cortex-a7", built(board, "bare.c"), *arguments]
+    if isa == "armv6":  # without Debian's C library, it runs on the very core
+        bare = replace(board, os="none", compile={**board.compile, "zig_target": "arm-freestanding-eabihf"})
+        return ["qemu-arm", "-cpu", "arm1176", built(bare, "bare.c"), *arguments]
+    return [*launcher(board), built(board), *arguments]
+
+
 def run(graph, inputs, isa, threads=1, flags=()):
-    board = find_board(BOARDS[isa])
-    command = launcher(board)
     library = generate(graph, Cpu(isa), threads)
-    sources = library.files
-    program = compile_c(sources | {"driver.c": Path(__file__).with_name("driver.c")}, board, "program", flags)
     sizes = [str(value.nbytes) for value in (*graph.inputs.values(), *graph.outputs.values())]
+    command = command_for(isa, library.files, flags, sizes)
     data = library.weights + b"".join(inputs[name].tobytes() for name in graph.inputs)
-    result = subprocess.run([*command, program, *sizes], input=data, capture_output=True, timeout=300)
+    result = subprocess.run(command, input=data, capture_output=True, timeout=300)
     assert result.returncode == 0, (result.returncode, result.args, result.stderr)
     outputs, offset = {}, 0
     for name, value in graph.outputs.items():

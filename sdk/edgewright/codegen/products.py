@@ -78,7 +78,7 @@ def float_product(node: Node, x: Value) -> Value:
 
 
 def half_products(graph: Graph, isa: InstructionSet) -> Graph:
-    """Lowers float16 products between casts. Without float16 arithmetic, and if depthwise, they are float32."""
+    """Lowers float16 products between casts. If depthwise, or with no such multiplier, in float32."""
     halves: dict[Value, Value] = {}
 
     def visit(node: Node, inputs: list[Value]) -> list[Value] | None:
@@ -144,6 +144,8 @@ def _sums_in_float(x: Value, zero: int, filter: Filter, inside: bool) -> Value:
 @rule(Op("rint", Op("clip", Op("mul", "sums", Const("scale"), name="steps"), name="clipped")))
 def round_within(sums: Value, scale: Value, steps: Value, clipped: Value) -> Value | None:
     """Scaled integer sums are never NaN, so the integer unit may clip them."""
+    while sums.op == "add" and (bias := sums.producer.inputs[1].data) is not None and np.isfinite(bias).all():
+        sums = sums.producer.inputs[0]
     converted = sums.op == "cast" and sums.producer.inputs[0].dtype.kind == "i"
     whole = converted or (sums.op == "depthwise" and sums.producer.attrs["filter"].exact)
     low, high = (float(clipped.producer.attrs[end]) for end in ("low", "high"))

@@ -159,7 +159,7 @@ class Dense(Stage):
         tile: tuple[Index, int],
         panel: tuple[Index, Index, int],
     ) -> None:
-        """Sums the whole filter for a tile's first pixel and pixels, and a panel's group, column and count."""
+        """The whole filter, for a tile's first pixel and pixels, and a panel's group, column and count."""
         m, panels, window, (runs, length) = self.multiplier, self.panels, self.window, self.runs.shape[3:]
         (row_of, taps), (x, pixels), stride = under, tile, window.strides[1]
         whole = m.whole_run if source.slack or length % m.depth == 0 else None

@@ -13,9 +13,10 @@ from edgewright.simd.plain import PLAIN
 
 
 def _narrow(code: Code, vectors: Sequence[str], zero: int, dtype: DType, count: int) -> str:
+    if not zero:  # the compiler finds SSAT in this, and drops it from a copy
+        return PLAIN.narrow(code, vectors, zero, dtype, count)
     saturate, bits = "__usat" if dtype.kind == "u" else "__ssat", 8 * dtype.itemsize
-    shifted = (f"__qadd({each}, {zero})" if zero else each for each in vectors)
-    return " ".join(f"{{0}}[{i}] = {saturate}({each}, {bits});" for i, each in enumerate(shifted))
+    return " ".join(f"{{0}}[{i}] = {saturate}(__qadd({v}, {zero}), {bits});" for i, v in enumerate(vectors))
 
 
 def _whole_run(

@@ -118,12 +118,12 @@ HELIUM = InstructionSet(
         "load_float32_part": "vld1q_z_f32({0}, vctp32q({n}))",
         "load_int8_part": "vldrbq_z_s32({0}, vctp32q({n}))",
         "store_float32_part": "vst1q_p_f32({0}, {1}, vctp32q({n}))",
-        # vmaxnm and vminnm would drop a NaN. So would "less than", which here is true of one.
-        "max": "vpselq_f32({0}, {1}, vcmpgtq_f32({0}, {1}))",
-        "min": "vpselq_f32({0}, {1}, vcmpgtq_f32({1}, {0}))",
-        "less": "vcmpgtq_f32({1}, {0})",
-        "less_equal": "vcmpgeq_f32({1}, {0})",
-        "equal": "vcmpeqq_f32({0}, {1})",
+        # vmaxnm and vminnm would drop a NaN.
+        "max": "vpselq_f32({0}, {1}, vcmpgtq_f32(edge_hidden({0}), {1}))",
+        "min": "vpselq_f32({0}, {1}, vcmpgtq_f32(edge_hidden({1}), {0}))",
+        "less": "vcmpgtq_f32(edge_hidden({1}), {0})",
+        "less_equal": "vcmpgeq_f32(edge_hidden({1}), {0})",
+        "equal": "vcmpeqq_f32(edge_hidden({0}), {1})",
         "where": "vpselq_f32({1}, {2}, {0})",
         "round_within": "vrndnq_f32(vminnmq_f32(vmaxnmq_f32({0}, vdupq_n_f32({1})), vdupq_n_f32({2})))",
         "total_sum": "({0}[0] + {0}[1]) + ({0}[2] + {0}[3])",
@@ -148,6 +148,8 @@ HELIUM = InstructionSet(
     free_copies=False,
     saturates=True,
     helpers={
+        # clang turns "constant > x" into "x < constant", which Helium finds true of a NaN.
+        "edge_hidden": 'float32x4_t edge_hidden(float32x4_t x) { __asm__("" : "+w"(x)); return x; }',
         "edge_sqrt": NEON32.helpers["edge_sqrt"],
         "edge_dots": "struct edge_dots { int32_t a, b, c, d; } "
         "edge_dots(struct edge_dots s, int8x16_t x, int8x16x4_t w) { return (struct edge_dots){"

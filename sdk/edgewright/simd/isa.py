@@ -65,7 +65,8 @@ class InstructionSet:
     """Templates take their operands as {0}, {1} and {2}. `simd.plain` lists them, with their meaning.
 
     Those named `*_part` also take a count of lanes, {n}, or its bit mask, {mask}. They are optional,
-    since there are slower ways. So are `ldexp`, `round_within`, and `zip_low` and `zip_high`, which interleave two halves.
+    since there are slower ways. So are `ldexp`, `round_within`, and
+    `zip_low` and `zip_high`, which interleave two halves.
     """
 
     name: str
