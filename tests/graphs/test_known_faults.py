@@ -15,6 +15,7 @@ from circle.real_runtimes import RUN
 from edgewright.formats.circle import write_circle
 from edgewright.formats.onnx.reader import read_onnx
 from edgewright.ir import Graph, evaluate
+from edgewright.measure.compare import compare
 from edgewright.passes import channels_last, simplify
 from graphs.checks import assert_all_close, assert_close, normal, run_as_onnx
 from kernels import harness
@@ -242,7 +243,11 @@ def test_scores_survive_beside_boxes():
     narrow, inputs = quantize(proto, x.shape)
     assert any(node.quantized for node in narrow.graph.nodes)
     wanted = by_reference(proto, inputs["x"])[2]
-    np.testing.assert_allclose(evaluate(narrow.graph, inputs)["y"][:, 4:], wanted[:, 4:], atol=0.02)
+    got = evaluate(narrow.graph, inputs)["y"].copy()
+    np.testing.assert_allclose(got[:, 4:], wanted[:, 4:], atol=0.02)
+    assert compare(narrow.criteria, [{"y": wanted}], [{"y": got}]).ok
+    got[:, 4:] = 0
+    assert not compare(narrow.criteria, [{"y": wanted}], [{"y": got}]).ok
 
 
 def test_external_data(tmp_path, monkeypatch):

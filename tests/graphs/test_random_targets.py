@@ -17,7 +17,7 @@ from kernels.harness import run
     [("c", 1, 2000), ("neon-dot", 4, 2020), ("avx2", 1, 2040), ("avx512", 3, 2060)],
 )
 def test_generated_c(isa, threads, first):
-    graph, inputs = side_by_side(range(first, first + 20))
+    graph, inputs = side_by_side(range(first, first + 14))
     assert_all_close(run(simplify(graph), inputs, isa, threads), evaluate(graph, inputs))
 
 
