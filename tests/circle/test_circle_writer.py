@@ -119,6 +119,15 @@ def test_integer_layers_stay_in_integers(case, kind, target):
     assert "DEQUANTIZE" not in names(case, kind, target)
 
 
+def test_onert_gets_uint8_where_that_is_its_fast_path():
+    def types(case):
+        content = written(case, "qint8", "onert")[2]
+        return [kinds for name, kinds, _ in operators(content) if name == "CONV_2D"]
+
+    assert (types("conv with one scale"), types("conv")) == ([{"quint8"}], [{"qint8"}])
+    assert "far slower" in write_with_notes(make("conv", "qint8")[0], "onert").notes[0]
+
+
 def test_circles_own_norms_are_used_where_the_runtime_has_them():
     assert names("instance norm", "float32", "luci")["INSTANCE_NORM"] == 2
     assert names("rms norm", "float32", "luci")["RMS_NORM"] == 3

@@ -46,6 +46,7 @@ class Runtime:
     per_channel_dense: bool = False  # FULLY_CONNECTED reads a scale for each output
     per_channel_uint8: bool = False  # so do convolutions in uint8
     dense_keeps_axes: bool = False  # FULLY_CONNECTED on more than rows; onert then infers wrong shapes
+    slow_per_channel: bool = False  # only uint8 convolutions with one scale have fast kernels
     grouped_conv: bool = False
     int16_weights: bool = False  # an int16 convolution takes int16 weights, not int8
 
@@ -101,6 +102,7 @@ LUCI = Runtime(
 ONERT = Runtime(
     "onert",
     "circle",
+    slow_per_channel=True,
     per_channel_uint8=True,
     operators=_table(
         float32=_FLOAT + "RMS_NORM",

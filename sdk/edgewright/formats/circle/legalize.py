@@ -57,7 +57,9 @@ def legalize(graph: Graph, runtime: Runtime, takes: Callable[[Node], bool] | Non
         return _Legalizer(runtime, takes).run(graph)
     graph = round_in_layers(graph)
     kinds = [np.dtype(name) for name in ("int8", "uint8") if runtime.has("DEQUANTIZE", f"q{name}")]
-    graph = widen_unstorable(eight_bits_as(graph, kinds[0]) if len(kinds) == 1 else graph, runtime)
+    if len(kinds) == 1 or (runtime.slow_per_channel and 1 in scales_per_filter(graph)):
+        graph = eight_bits_as(graph, kinds[-1])
+    graph = widen_unstorable(graph, runtime)
     best = _Legalizer(runtime, takes).run(graph)
     for dtype in kinds:
         if best.in_float:
@@ -66,6 +68,12 @@ def legalize(graph: Graph, runtime: Runtime, takes: Callable[[Node], bool] | Non
                 best, other, key=lambda legal: sum(macs(n) + n.outputs[0].size for n in legal.in_float)
             )
     return best
+
+
+def scales_per_filter(graph: Graph) -> set[int]:
+    """Of the quantized convolutions that have several outputs."""
+    filters = (node.inputs[1] for node in graph.nodes if node.op == "conv")
+    return {np.unique(w.quant.scale).size for w in filters if w.quant and w.shape[0] > 1}
 
 
 def _spelled_out(graph: Graph) -> Graph:

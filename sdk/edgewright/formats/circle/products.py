@@ -30,7 +30,9 @@ def integer_operands(node: Node, runtime: Runtime) -> tuple[Value, Value] | None
     if largest_sum >= 1 << (46 if wide else 31) or (steps / y.quant.scale).max() >= 1:
         return None
     scale, zero, stored = w.quant.scale, w.quant.zero, w.array
-    by_channel = scale.ndim > 0
+    by_channel = bool(np.ptp(scale) or np.ptp(zero))
+    if not by_channel:
+        scale, zero = scale.max(), zero.max()
     if node.op == "matmul" and by_channel and not runtime.per_channel_dense:
         return None
     dtype = np.dtype(np.int8) if wide and not runtime.int16_weights else x.dtype

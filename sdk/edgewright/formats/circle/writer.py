@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from edgewright.errors import UnsupportedError
 from edgewright.formats.circle.builtins import builtin_for, reshaping, with_activation
-from edgewright.formats.circle.legalize import Legal, fused_activation, legalize
+from edgewright.formats.circle.legalize import Legal, fused_activation, legalize, scales_per_filter
 from edgewright.formats.circle.packing import Operation, Packed, pack
 from edgewright.formats.circle.schema import IDENTIFIERS
 from edgewright.ir.graph import Graph, Value, placeholder
@@ -70,7 +70,10 @@ def _refusal(graph: Graph, target: Runtime, lines: list[str]) -> str:
 
 def _notes(legal: Legal, target: Runtime) -> tuple[str, ...]:
     ops = sorted({node.op for node in legal.in_float} - {"convert"})
-    return (f"For {target.name}, some quantized operators run in float: {', '.join(ops)}.",) if ops else ()
+    notes = [f"For {target.name}, some quantized operators run in float: {', '.join(ops)}."] * bool(ops)
+    if target.slow_per_channel and scales_per_filter(legal.graph) - {1}:
+        notes.append(f"{target.name} runs convolutions with a scale per channel far slower than float ones.")
+    return tuple(notes)
 
 
 def _operations(graph: Graph, runtime: Runtime) -> Iterator[Operation]:
