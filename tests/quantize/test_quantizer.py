@@ -280,3 +280,11 @@ def test_layers_inside_branches_are_not_passed_off_as_quantized():
     proto = parse("net (float[N, 8] x) => (float[N, 8] y) { y = MatMul(x, w) }", w=Net(1).normal(8, 8))
     with pytest.raises(ew.UnsupportedError, match="one --shape"):
         quantize(ew.load(proto, shapes={"x": [(1, 8), (4, 8)]}), Net(4, 8).samples())
+
+
+@pytest.mark.parametrize(("budget", "one_scale"), [(20, True), (45, False)])
+def test_onert_gets_one_scale_a_layer_if_the_budget_allows(trained, budget, one_scale):
+    model, data, _ = trained
+    result = quantize(model, data, runtime="onert", budget=budget)
+    weights = [node.inputs[1].quant for node in result.graph.nodes if sums_integers(node)]
+    assert {np.ptp(quant.scale) == 0 for quant in weights} == {one_scale}

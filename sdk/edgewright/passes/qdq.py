@@ -88,25 +88,10 @@ def _folded(value: Value) -> Value:
 def _product(node: Node, inputs: list[Value], quant: Quant | None) -> Value:
     stored = list(map(_stored, inputs))
     candidate = apply_many(node.op, stored, node.attrs, [quant])[0]
-    if candidate.node and sums_integers(candidate.node) and _sum_fits(candidate.node):
+    if candidate.node and sums_integers(candidate.node):
         return convert(candidate, None)
     x, w, *bias = map(_folded, inputs)
     return apply_many(node.op, [x, stored[1] if stored[1].data is not None else w, *bias], node.attrs)[0]
-
-
-def _sum_fits(node: Node) -> bool:
-    """QDQ means real arithmetic, so a product whose int32 sum could overflow has to be made in float."""
-    x, w = node.inputs[:2]
-    assert x.quant
-    assert w.quant
-    reach_x, reach_w = (int(np.abs(np.subtract.outer(q.limits, q.zero)).max()) for q in (x.quant, w.quant))
-    if w.data is None:
-        weights = reach_w * (x.shape[-1] if node.op == "matmul" else w.size // w.shape[0])
-    else:
-        sizes = np.abs(w.data - w.quant.spread(w.shape)[1])
-        weights = int((sizes.sum(-2) if node.op == "matmul" else sizes.reshape(len(sizes), -1).sum(1)).max())
-    bias = np.abs(integer_bias(node))
-    return reach_x * weights + int(bias[bias < 1 << 30].max(initial=0)) <= INT32_MAX
 
 
 def split_qdq(graph: Graph) -> Graph:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class Recipe:
     smoothing: bool = False
     gptq: bool = False
     bias_correction: bool = False
+    one_scale: bool = False  # for all of a layer's weights
     headroom: float = 4  # 16 bits mostly have steps to spare for values that calibration did not see
     exceptions: tuple[tuple[Value, Method, bool], ...] = ()  # tensors with ranges and smoothing of their own
 
@@ -35,7 +37,16 @@ class Recipe:
         kinds = dict.fromkeys([self.ranges, *(method for _, method, _ in self.exceptions)])
         smoothing = self.smoothing or any(smoothed for _, _, smoothed in self.exceptions)
         used = {"SmoothQuant": smoothing, "bias correction": self.bias_correction, "GPTQ": self.gptq}
+        used["one scale for each layer's weights"] = self.one_scale
         return (*(f"{kind} ranges" for kind in kinds), *(name for name in used if used[name]))
+
+
+class Rounding(NamedTuple):
+    """The part of a recipe that the stored weights depend on."""
+
+    gptq: bool = False
+    centred: bool = False
+    one_scale: bool = False
 
 
 class Parameters:
@@ -79,7 +90,7 @@ class Parameters:
         """The stored weights and the real bias, for an input that is quantized as `x`."""
         node = layer.node
         smoothed = x is not None and self.factors(node.inputs[0], recipe) is not None
-        rounding = (recipe.gptq, recipe.gptq and recipe.bias_correction)
+        rounding = Rounding(recipe.gptq, recipe.gptq and recipe.bias_correction, recipe.one_scale)
         w, shift = self._rounded(layer, precision == "int4 weights", smoothed, rounding, None)
         bias = node.inputs[2].array if len(node.inputs) > 2 else np.zeros(len(shift), np.float32)
         assert w.quant
@@ -88,16 +99,16 @@ class Parameters:
         return w, (bias + shift if recipe.bias_correction else bias).astype(np.float32)
 
     def table(self, layer: Layer) -> Value:
-        return self._rounded(layer, False, False, (False, False), None)[0]
+        return self._rounded(layer, False, False, Rounding(), None)[0]
 
     def _round(
-        self, layer: Layer, int4: bool, smoothed: bool, rounding: tuple[bool, bool], step: float | None
+        self, layer: Layer, int4: bool, smoothed: bool, rounding: Rounding, step: float | None
     ) -> tuple[Value, Array]:
         """The weights, and what their rounding takes from each output's mean.
 
         Given the input's `step`, tiny weights get a grid on which their bias fits the sum.
         """
-        matrix, (gptq, centred) = layer.matrix(), rounding
+        matrix, (gptq, centred, one_scale) = layer.matrix(), rounding
         by_channel = self._factors(layer.node.inputs[0]) if smoothed else None
         factors = None if by_channel is None else layer.by_column(by_channel)
         matrix = matrix if factors is None else matrix * factors
@@ -106,6 +117,8 @@ class Parameters:
             least = np.abs(layer.node.inputs[2].array).reshape(len(matrix), -1, 1) / (
                 0.8 * LARGEST_SUM * step
             )
+        if one_scale:
+            least = np.maximum(np.max(least), np.abs(matrix).max() / 127)
         grid = weights.int4_grid(matrix) if int4 else weights.int8_grid(matrix, least)
         moments = self.statistics.moments.get(layer)
         if not moments:

@@ -23,6 +23,7 @@ from edgewright.quantize.report import LayerReport, Report
 from edgewright.quantize.search import WORTHWHILE, Search, badness
 from edgewright.quantize.simulate import Executor
 from edgewright.quantize.target import Target
+from edgewright.targets.runtimes import find_runtime
 
 MOST_CALIBRATION, MOST_HELD_OUT = 256, 64
 MOST_LABELLED = 2000  # held out; accuracy moves in steps of one sample, so it needs many
@@ -58,11 +59,17 @@ def quantize_graph(
     search = Search(graph, target, calibration, judge, executor, progress)
     if not search.layers:
         raise EdgeError(f"no layer's values fit {target.precision} on these samples: use --precision fp32")
+    searches = [search]
     if target.every_tensor and (evened := equalized(search.parameters, search.layers)):
         other = Search(evened, target, calibration, judge, executor, progress)
         noises = [badness(each.measure(each.narrowest).noise) for each in (other, search)]
-        search = other if search.collapses or noises[0] < WORTHWHILE * noises[1] else search
-    plan = search.run()
+        searches.insert(0 if search.collapses or noises[0] < WORTHWHILE * noises[1] else 1, other)
+    hurried = searches if find_runtime(target.runtime).slow_per_channel else []
+    if quick := next((each for each in hurried if each.try_one_scale()), None):
+        search = quick
+        plan: Plan = quick.narrowest
+    else:
+        search, plan = searches[0], searches[0].run()
 
     outcome = search.measure(plan)
     if not outcome.ok or set(plan.values()) <= {"float32"}:

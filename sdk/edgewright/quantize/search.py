@@ -119,6 +119,16 @@ class Search:
         self._alone.clear()
         return self._choose_plan()
 
+    def try_one_scale(self) -> bool:
+        """Whether the narrowest plan passes without per-channel weights. If so, that becomes the recipe."""
+        for method in get_args(Method):
+            recipe = Recipe(method, gptq=True, bias_correction=True, one_scale=True)
+            if self.measure(self.narrowest, recipe).ok:
+                self.recipe = recipe
+                self.probe(list(self.narrowest.items()))
+                return True
+        return False
+
     def _choose_recipe(self, plan: Plan) -> None:
         """Tries each method in turn, and keeps it if the outputs gain."""
         trials: list[dict[str, Any]] = [{"bias_correction": True}, {"ranges": "least error"}]
