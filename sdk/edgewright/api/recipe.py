@@ -153,7 +153,9 @@ class Recipe:
         threads, tools = thread_count(threads, board), find_toolchain(board, toolchain)
         stamp = find_runtime(self.runtime).stamp(board, library)
         winners = content_digest(tuning or tuning_path(check_model_file(self.path)))
-        key = digest(self.key, board, threads, tools, stamp, content_digest(library), verify, winners)
+        key = digest(
+            self.key, board, threads, tools, stamp, content_digest(library), verify, winners, bool(tuning)
+        )
 
         def fill(folder: Path) -> None:
             model = self.model_for(board)
@@ -166,8 +168,10 @@ class Recipe:
 
 def content_digest(path: Path | None) -> str | None:
     """Of a file, or of the files in a folder."""
-    if path is None or not path.exists():
+    if path is None:
         return None
+    if not path.exists():
+        return "missing"
     if path.is_dir():
         files = sorted(file for file in path.rglob("*") if file.is_file())
         return digest(*((file.relative_to(path), content_digest(file)) for file in files))
