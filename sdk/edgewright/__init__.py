@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from edgewright.api.kernels import Kernel, make, register
     from edgewright.api.measuring import profile, verify
     from edgewright.api.model import Model, load
+    from edgewright.api.npu import export_npu
     from edgewright.api.quantize import quantize
     from edgewright.api.tuning import tune
     from edgewright.build.tuning import Tuning
@@ -54,6 +55,7 @@ __all__ = [
     "deploy_fleet",
     "export_c",
     "export_library",
+    "export_npu",
     "inspect",
     "load",
     "make",
@@ -66,6 +68,7 @@ __all__ = [
 
 # Each name loads when it is first used, so that importing the package costs nothing.
 _HOMES = {
+    "api.npu": ("export_npu",),
     "api.building": ("build", "export_c", "export_library"),
     "api.device": ("Device", "connect"),
     "api.fleet": ("deploy_fleet",),

@@ -81,10 +81,13 @@ class Model:
             return evaluate(fold_pixels(Graph(taken, taken), self.pixels), inputs)
         return as_source_takes(self.source.graph, self.graph, inputs)
 
-    def save(self, path: StrPath, *, runtime: str | None = None) -> tuple[str, ...]:
-        """Writes .onnx, .circle or .tflite, by the ending, and returns notes on what had to change.
+    def save(
+        self, path: StrPath, *, runtime: str | None = None, tosa_spec: str | None = None
+    ) -> tuple[str, ...]:
+        """Writes .onnx, .circle, .tflite or .tosa, by the ending, and returns notes on what had to change.
 
-        A .circle file is held to what `runtime` can run, if that is luci or onert.
+        A .circle file is held to what `runtime` can run, if that is luci or onert, and a .tosa file to a
+        specification such as "TOSA-1.0+INT+int16".
         """
         ending = check_ending(path)
         if ending == ".onnx":
@@ -92,18 +95,26 @@ class Model:
 
             write_file(path, write_onnx(self.graph).SerializeToString())
             return ()
-        from edgewright.formats.circle import write_with_notes
+        if ending == ".tosa":
+            from edgewright.formats.tosa import write_tosa
 
-        reader = runtime if ending == ".circle" and runtime in ("luci", "onert") else ending[1:]
-        written = write_with_notes(self.graph, reader)
+            program = write_tosa(self.graph, tosa_spec)
+            write_file(path, program.content)
+            return program.notes
+        from edgewright.formats.circle import write_with_notes
+        from edgewright.targets.runtimes import reader_of
+
+        written = write_with_notes(self.graph, reader_of(ending, runtime))
         write_file(path, written.content)
         return tuple(written.notes)
 
 
 def check_ending(path: StrPath) -> str:
     ending = Path(path).suffix.lower()
-    if ending not in (".onnx", ".circle", ".tflite"):
-        raise InputError(f"Cannot write a model as {path}: its name must end in .onnx, .circle or .tflite.")
+    if ending not in (".onnx", ".circle", ".tflite", ".tosa"):
+        raise InputError(
+            f"Cannot write a model as {path}: its name must end in .onnx, .circle, .tflite or .tosa."
+        )
     return ending
 
 

@@ -16,7 +16,7 @@ from edgewright.errors import EdgeError
 COMMANDS = {
     "init": ("init", "Write edge.toml, so that other commands need no arguments."),
     "inspect": ("inspect", "Show a model's or a package's inputs, layers and memory."),
-    "convert": ("convert", "Write a model as ONNX, circle, .tflite or C."),
+    "convert": ("convert", "Write a model as ONNX, circle, .tflite, TOSA or C, or for an NPU."),
     "quantize": ("quantize", "Quantize a model to an accuracy budget."),
     "build": ("build", "Make a package, an installer or a C library."),
     "deploy": ("deploy", "Build, push, verify on the device, and activate."),

@@ -1,5 +1,6 @@
 """edge convert"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,20 +16,33 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.option(
-    "-o", "--output", type=PATH, required=True, help="A .onnx, .circle or .tflite file; or a folder."
+    "-o", "--output", type=PATH, required=True, help="A .onnx, .circle, .tflite or .tosa file; or a folder."
 )
-@click.option("--to", type=click.Choice(["c"]), help="Write C sources and a CMake file into the folder.")
+@click.option(
+    "--to",
+    type=click.Choice(["c", "npu"]),
+    help="c: sources and a CMake file, into the folder. npu: a .tflite file compiled for the board's NPU.",
+)
+@click.option("--tosa-spec", metavar="SPEC", help="What a .tosa file may use, as in TOSA-1.0+INT+int16.")
 @WEIGHTS
 @shared(*READING, "board", "threads", "runtime", "tuning", "no_verify", *QUANTIZING)
-def convert(settings: Settings, output: Path, to: str | None, weights: "Weights") -> None:
+def convert(
+    settings: Settings, output: Path, to: str | None, tosa_spec: str | None, weights: "Weights"
+) -> None:
     """Write MODEL in the format that the output's ending names, or as C for --board."""
     from edgewright.api.building import export_c
     from edgewright.api.model import check_ending
+    from edgewright.targets.runtimes import reader_of
 
     settings.check()
     settings.refuse_overwriting(output)
-    if not to:
-        check_ending(output)
+    if to == "npu":
+        from edgewright.cli.npu import convert_for_npu
+
+        convert_for_npu(settings, output)
+        return
+    if not to:  # so that --precision gives what the file's runtime can take
+        settings = replace(settings, runtime=reader_of(check_ending(output), settings.runtime))
     with settings.progress.shown() as progress:
         model = settings.recipe.model
         progress("Writing", 0, 0)
@@ -39,5 +53,5 @@ def convert(settings: Settings, output: Path, to: str | None, weights: "Weights"
                 model, output, board, settings.threads, weights=weights, tuning=settings.tuning, verify=verify
             )
         else:
-            notes += model.save(output, runtime=settings.runtime)
+            notes += model.save(output, runtime=settings.runtime, tosa_spec=tosa_spec)
     report_files(files, notes, settings.json)

@@ -18,12 +18,11 @@ if TYPE_CHECKING:
     from edgewright.quantize.report import Report
 
 LONGEST_NAME = 48
-FILE_RUNTIMES = {".circle": "circle", ".tflite": "tflite"}
 
 
 @click.command()
 @shared(*READING, *QUANTIZING, "runtime", "board")
-@click.option("-o", "--output", required=True, type=PATH, help="A .onnx, .circle or .tflite file.")
+@click.option("-o", "--output", required=True, type=PATH, help="A .onnx, .circle, .tflite or .tosa file.")
 def quantize(settings: Settings, output: Path) -> None:
     """Quantize a model to an accuracy budget.
 
@@ -31,16 +30,14 @@ def quantize(settings: Settings, output: Path) -> None:
     given), or with labels a loss of top-1 (as in 1%).
     """
     from edgewright.api.model import check_ending
-    from edgewright.targets.runtimes import find_runtime
+    from edgewright.targets.runtimes import reader_of
 
     ending = check_ending(output)
     if settings.precision in ("fp32", "fp16"):
         raise InputError(
             f"{settings.precision} is no integer precision: give --precision int8, int16 or int4."
         )
-    runtime = settings.runtime or "native"
-    if ending in FILE_RUNTIMES and find_runtime(runtime).format != ending[1:]:
-        runtime = FILE_RUNTIMES[ending]
+    runtime = reader_of(ending, settings.runtime)
     recipe = replace(settings, precision=settings.precision or "int8", runtime=runtime).recipe
     with settings.progress.shown():
         model = recipe.model

@@ -21,7 +21,7 @@ _KEYS: Kinds = {
     **dict.fromkeys(["title", "arch", "isa", "os"], str),
     **dict.fromkeys(["cores", "l1_kib", "l2_kib", "memory_mib", "flash_kib", "ram_kib"], int),
     **dict.fromkeys(["features", "models", "cpu_parts"], list),
-    **dict.fromkeys(["compile", "emulator", "peak"], dict),
+    **dict.fromkeys(["compile", "emulator", "peak", "npu"], dict),
     "generic": bool,
 }
 
@@ -57,6 +57,15 @@ class Peak:
 
 
 @dataclass(frozen=True)
+class Npu:
+    """An Ethos-U, in Vela's words: its configuration, and a system and a memory mode of Arm/vela.ini."""
+
+    accelerator: str
+    system: str
+    memory: str
+
+
+@dataclass(frozen=True)
 class Board:
     name: str
     arch: str
@@ -76,6 +85,7 @@ class Board:
     cpu_parts: tuple[str, ...] = ()
     emulator: Emulator | None = None
     peak: Peak | None = None
+    npu: Npu | None = None
 
     @property
     def cpu(self) -> Cpu:
@@ -84,7 +94,7 @@ class Board:
 
 def read_board(path: Path) -> Board:
     table = read_toml(path, _KEYS, required=["arch", "isa", "compile"])
-    for key, part, kind in (("emulator", Emulator, str), ("peak", Peak, float)):
+    for key, part, kind in (("emulator", Emulator, str), ("peak", Peak, float), ("npu", Npu, str)):
         if key in table:
             kinds = dict.fromkeys(part.__annotations__, kind)
             check_table(table[key], kinds, f"[{key}] of {path}", required=kinds)
