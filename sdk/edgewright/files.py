@@ -15,9 +15,14 @@ Kinds = Mapping[str, type | tuple[type, ...]]
 _WORDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false", list: "a list"}
 
 
+def user_path(path: StrPath) -> Path:
+    """With "~" as a shell would read it. Path.expanduser raises for a name such as "~draft.onnx"."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def suggest(word: str, choices: Collection[str]) -> str:
     """The way out of a misspelling."""
-    close = difflib.get_close_matches(word, choices, 1)
+    close = difflib.get_close_matches(word, choices, 1) or difflib.get_close_matches(word.lower(), choices, 1)
     guess = f"Did you mean {close[0]!r}? " if close else ""
     return f"{guess}The choices are: {', '.join(choices)}."
 
@@ -25,7 +30,7 @@ def suggest(word: str, choices: Collection[str]) -> str:
 def read_toml(path: Path, kinds: Kinds, required: Collection[str] = ()) -> dict[str, Any]:
     """A file of format 1, without its `format` key."""
     try:
-        table = tomllib.loads(path.read_text("utf-8-sig"))
+        table = tomllib.loads(user_path(path).read_text("utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except ValueError as error:
@@ -52,7 +57,7 @@ def check_table(table: Mapping[str, Any], kinds: Kinds, where: str, required: Co
 @contextmanager
 def replacing(path: StrPath) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` only if the block succeeds."""
-    target = Path(os.path.realpath(path))
+    target = Path(os.path.realpath(user_path(path)))
     partial = target.with_name(f".{os.urandom(6).hex()}{target.suffix}")
     try:
         if target.exists() and not target.is_file() and not target.is_dir():

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgewright.errors import InputError
-from edgewright.files import StrPath, replacing
+from edgewright.files import StrPath, replacing, user_path
 from edgewright.targets.boards import Machine, host_machine, require_fit
 
 if TYPE_CHECKING:
@@ -201,7 +201,7 @@ class Package:
     @staticmethod
     def load(path: StrPath) -> Package:
         """Reads a .edge file, and checks every file in it."""
-        return Package.temporary(lambda folder: _unpack(Path(path), folder))
+        return Package.temporary(lambda folder: _unpack(user_path(path), folder))
 
     @staticmethod
     def temporary(fill: Callable[[Path], object]) -> Package:

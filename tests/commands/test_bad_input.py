@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
+import edgewright as ew
 from small_models import DIGITS, dense, parse
 
 BAD = {
@@ -106,3 +107,33 @@ def test_an_unreachable_device_is_no_reason_to_use_another(edge_here, files, tmp
         failed = edge_here(command, "net.onnx", "--device", target, "--ssh-config", "/dev/null", status=1)
     assert target in failed.out + failed.err
     assert not (tmp_path / "home/.edgewright").exists()
+
+
+def test_a_tilde_is_the_home_folder(edge_here, tmp_path):
+    model = ew.load(dense())
+    model.save("~/net.onnx")
+    ew.build("~/net.onnx").save("~/net.edge")
+    assert ew.Package.load("~/net.edge").name == "net"
+    edge_here("convert", "~/net.onnx", "--to=c", "--output=~/c")
+    assert (tmp_path / "home/c/net.h").exists()
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+
+
+def test_bad_arguments_in_python(tmp_path):
+    model, other = ew.load(dense()), ew.load(DIGITS)
+    package = ew.build(model)
+    with ew.connect("local", remote_dir=tmp_path) as device:
+        for call, cause in [
+            (lambda: ew.build(model, threads=1.5), "whole number"),
+            (lambda: ew.build(model, threads="2"), "whole number"),
+            (lambda: ew.build(model, board=None), "no board"),
+            (lambda: ew.build(model, board="RPI5"), "Did you mean 'rpi5'"),
+            (lambda: ew.verify(package, device, other), "not built from this model"),
+            (lambda: ew.verify(package, "local", model), "ew.connect"),
+            (lambda: ew.verify(package, device, DIGITS), "ew.load"),
+            (lambda: ew.profile(model, device), "ew.build"),
+            (lambda: ew.profile(package, device, seconds=float("nan")), "seconds"),
+            (lambda: ew.tune(model, "local"), "ew.connect"),
+        ]:
+            with pytest.raises(ew.InputError, match=cause):
+                call()

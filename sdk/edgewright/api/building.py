@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +16,7 @@ from edgewright.build.runtimes.native import generate_for
 from edgewright.build.toolchain import compile_c, find_toolchain
 from edgewright.build.tuning import Tuning, read_tunings, tuning_path
 from edgewright.errors import EdgeError, InputError
-from edgewright.files import StrPath, write_file
+from edgewright.files import StrPath, user_path, write_file
 from edgewright.formats.images import Images
 from edgewright.kernels.choices import Choices
 from edgewright.measure.source import EVALUATOR, on_knife_edge, seeded_run, without
@@ -53,7 +54,7 @@ def build(
     threads = thread_count(threads, board)
     job = Job(model.graph, board, threads, find_toolchain(board, toolchain), progress=progress or silent)
     job = replace(
-        job, library=Path(library) if library else None, choices=tuned(model, board, threads, tuning)
+        job, library=user_path(library) if library else None, choices=tuned(model, board, threads, tuning)
     )
     return Package.temporary(lambda folder: fill_release(folder, model, runtime, job, images, verify))
 
@@ -67,9 +68,9 @@ def _as_model(model: Model | StrPath, name: str | None) -> Model:
 def thread_count(threads: int | None, board: Board) -> int:
     if threads is None:
         return min(board.cores, MAX_THREADS)
-    if not 1 <= threads <= MAX_THREADS:
-        raise InputError(f"The number of threads must be from 1 to {MAX_THREADS}, not {threads}.")
-    return threads
+    if not isinstance(threads, Integral) or not 1 <= threads <= MAX_THREADS:
+        raise InputError(f"Threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}.")
+    return int(threads)
 
 
 def tuned(model: Model, board: Board, threads: int, tuning: Tuning | StrPath | None) -> Choices:
@@ -125,11 +126,11 @@ def export_c(
     """Writes C99 sources and a CMake file, with the weights in the C or in a file to map."""
     board = find_board(board)
     prefix, sources, extras = _generate(_as_model(model, name), board, threads, weights, tuning, verify)
-    cmake = Path(folder, "CMakeLists.txt")
+    cmake = user_path(folder) / "CMakeLists.txt"
     text = cmake_file(prefix, board, weights == "embed")
     if cmake.is_file() and not cmake.read_bytes().startswith(text.splitlines()[0].encode()):
         raise InputError(f"{cmake} belongs to something else. Give this model a folder of its own.")
-    return _write_all(Path(folder), {**sources, **extras, cmake.name: text})
+    return _write_all(cmake.parent, {**sources, **extras, cmake.name: text})
 
 
 def export_library(
@@ -145,7 +146,7 @@ def export_library(
     verify: bool = True,
 ) -> list[Path]:
     """Writes a static (.a) or a shared (.so) library, with its headers beside it."""
-    board, path = find_board(board), Path(path)
+    board, path = find_board(board), user_path(path)
     if path.suffix not in (".a", ".so", ".dylib"):
         raise InputError(f"Cannot write a library as {path}: its name must end in .a or .so.")
     if board.os == "none" and path.suffix != ".a":

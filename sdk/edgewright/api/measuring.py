@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from edgewright.api.device import Device
 from edgewright.api.model import Model
 from edgewright.build.peak import peak_package
-from edgewright.errors import EdgeError
+from edgewright.errors import EdgeError, InputError
 from edgewright.formats.images import Images
 from edgewright.formats.samples import Samples, load_samples
 from edgewright.ir import Quant, Value, placeholder
@@ -24,7 +25,6 @@ from edgewright.progress import Progress, silent
 from edgewright.targets.boards import Peak, find_board, host_machine, known_boards
 
 if TYPE_CHECKING:
-    from edgewright.api.device import Device
     from edgewright.api.recipe import Recipe
     from edgewright.devices.remote import RemoteSession
 
@@ -44,6 +44,7 @@ def verify(
     Without a model, the package's stored outputs stand in for it. `require()` on the result raises if the
     outputs differ, and names the first layer that diverges.
     """
+    _check_arguments(package, device, model)
     with device.open(package, progress=progress) as session:
         return _verify(session, model, data, progress or silent)
 
@@ -62,6 +63,7 @@ def profile(
 
     With `model`, its own runtimes are timed on this host. `rivals` are timed on the same device.
     """
+    _check_arguments(package, device, model)
     progress = progress or silent
     feed = _feeds(package, data, 1)[0]
     peak = None if device.emulated else _peak(device, package, progress)
@@ -79,6 +81,21 @@ def profile(
         result = replace(result, references=list(_references(result, model, feed, outputs, seconds)))
     others = [_rival(result, device, rival, model, data, seconds, progress) for rival in rivals]
     return replace(result, runtimes=[_as_rival(result, result, result.error), *others] if others else [])
+
+
+def check_device(device: object) -> None:
+    if not isinstance(device, Device):
+        raise InputError(f"{device!r} is not a device. Open one with ew.connect.")
+
+
+def _check_arguments(package: Package, device: Device, model: Model | None) -> None:
+    if not isinstance(package, Package):
+        raise InputError(f"{package!r} is not a package. Make one with ew.build, or ew.Package.load.")
+    check_device(device)
+    if model is not None and not isinstance(model, Model):
+        raise InputError(f"{model!r} is not a model. Read it with ew.load.")
+    if model and (model.inputs, model.outputs) != (package.manifest.inputs, package.manifest.outputs):
+        raise InputError(f"{package.name} was not built from this model: their inputs or outputs differ.")
 
 
 def _values(tensors: Sequence[Tensor]) -> dict[str, Value]:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from edgewright.build.release import describe, precision_of, uses_half
 from edgewright.codegen.header import caller_tensors
 from edgewright.errors import InputError
-from edgewright.files import StrPath, suggest, write_file
+from edgewright.files import StrPath, suggest, user_path, write_file
 from edgewright.formats.images import Images, fold_pixels
 from edgewright.ir import Graph, evaluate
 from edgewright.measure.compare import Criteria
@@ -121,7 +121,7 @@ def check_ending(path: StrPath) -> str:
 def split_factory(path: StrPath) -> tuple[Path, str]:
     """The file, and the function that "file.py:factory" names, or "" for any other model."""
     file, found, function = os.fspath(path).rpartition(".py:")
-    return (Path(f"{file}.py"), function) if found and "/" not in function else (Path(path), "")
+    return (user_path(f"{file}.py"), function) if found and "/" not in function else (user_path(path), "")
 
 
 def check_model_file(path: StrPath) -> Path:
@@ -154,6 +154,8 @@ def load(
     from edgewright.passes import simplify
 
     file = check_model_file(source) if isinstance(source, str | os.PathLike) else None
+    if file:
+        source = os.fspath(user_path(source))
     if isinstance(source, Graph):
         read = Source(source)
     elif file and file.suffix.lower() in (".circle", ".tflite"):

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from edgewright.api.building import self_check, thread_count
 from edgewright.api.device import Device, DeviceSession
+from edgewright.api.measuring import check_device
 from edgewright.api.model import Model
 from edgewright.build.release import assemble
 from edgewright.build.runtimes import Job
@@ -15,6 +16,7 @@ from edgewright.build.tuning import Tuning
 from edgewright.errors import InputError
 from edgewright.files import StrPath
 from edgewright.kernels.choices import Choices
+from edgewright.measure.profile import check_seconds
 from edgewright.measure.tune import search
 from edgewright.package import Package
 from edgewright.progress import Progress, silent
@@ -36,6 +38,8 @@ def tune(
 
     `seconds` is how long each build is timed for. Every variant must pass the model's self-check.
     """
+    check_device(device)
+    check_seconds(seconds)
     if device.emulated:
         raise InputError("An emulator's timings say nothing of a board. Name the board with --device.")
     target = find_board(board) if board else device.board()

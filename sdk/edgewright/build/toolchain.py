@@ -15,7 +15,7 @@ from typing import Literal
 
 from edgewright.build.cache import cached, digest
 from edgewright.errors import EdgeError, InputError
-from edgewright.files import StrPath, read_toml, suggest
+from edgewright.files import StrPath, read_toml, suggest, user_path
 from edgewright.resources import resource
 from edgewright.targets.boards import Board
 
@@ -50,7 +50,7 @@ def find_toolchain(board: Board, toolchain: Toolchain | StrPath = "zig") -> Tool
     name = os.fspath(toolchain)
     if not name.endswith(".toml") and name not in toolchain_names():
         raise InputError(f"There is no toolchain {name!r}. {suggest(name, toolchain_names())}")
-    path = Path(name) if name.endswith(".toml") else resource(f"toolchains/{name}.toml")
+    path = user_path(name) if name.endswith(".toml") else resource(f"toolchains/{name}.toml")
     table = read_toml(
         path, dict.fromkeys(["cc", "ar", "link", "bare_link", "sysroot", "install"], str), required=["cc"]
     )

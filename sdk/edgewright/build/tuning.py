@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from edgewright.errors import InputError
-from edgewright.files import StrPath, write_file
+from edgewright.files import StrPath, user_path, write_file
 
 FORMAT = 1
 
@@ -31,7 +31,7 @@ class Tuning:
 
     def save(self, path: StrPath) -> None:
         """Adds it to the file, which holds one for each board, thread count and precision."""
-        kept = read_tunings(path) if Path(path).exists() else []
+        kept = read_tunings(path) if user_path(path).exists() else []
         tunings = [*(other for other in kept if other.target != self.target), self]
         table = {
             "format": FORMAT,
@@ -46,7 +46,7 @@ def tuning_path(model_file: Path) -> Path:
 
 def read_tunings(path: StrPath) -> list[Tuning]:
     try:
-        table = json.loads(Path(path).read_bytes())
+        table = json.loads(user_path(path).read_bytes())
         if table["format"] > FORMAT:
             raise InputError(f"{path} was written by a newer Edgewright. Upgrade this one, or tune again.")
         return [Tuning(**entry | {"winners": dict(entry["winners"])}) for entry in table["tunings"]]

@@ -9,9 +9,19 @@ import click
 
 from edgewright.cli.output import WANTS_JSON
 from edgewright.cli.settings import CONFIG, Settings
+from edgewright.files import user_path
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-PATH = click.Path(path_type=Path)
+
+
+class _UserPath(click.Path):
+    """A shell leaves the "~" of --output=~/x alone."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(user_path(value), param, ctx)
+
+
+PATH = _UserPath(path_type=Path)
 
 
 def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:

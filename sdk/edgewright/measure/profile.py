@@ -5,13 +5,12 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from edgewright.errors import InputError
-from edgewright.files import StrPath, write_file
+from edgewright.files import StrPath, user_path, write_file
 from edgewright.measure.conditions import Conditions, assess
 from edgewright.measure.layers import Layer, on_roofline, time_layers
 from edgewright.progress import Progress, silent
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from edgewright.devices.remote import RemoteSession
 
 FORMAT = 1
+MOST_SECONDS = 3600
 _KEPT_SAMPLES = 1000
 
 
@@ -97,7 +97,7 @@ class Profile:
     @staticmethod
     def load(path: StrPath) -> Profile:
         try:
-            table = json.loads(Path(path).read_bytes())
+            table = json.loads(user_path(path).read_bytes())
             if table["format"] > FORMAT:
                 raise InputError(f"{path} was saved by a newer Edgewright. Upgrade this one.")
             table["conditions"] = Conditions(**table["conditions"])
@@ -128,6 +128,7 @@ def profile(
 
     `details` adds the layers and a sweep over thread counts, each in runs of its own.
     """
+    check_seconds(seconds)
     manifest, emulated = session.package.manifest, session.emulated
     feed = session.package.cases()[0][0] if inputs is None else inputs
     progress("Timing", 0, 0)
@@ -155,7 +156,7 @@ def profile(
     roof = peak or _data_sheet_peak(manifest.board, manifest.threads)
     return Profile(
         *(manifest.name, session.package.release, manifest.board, manifest.runtime, manifest.precision),
-        threads=manifest.threads,
+        threads=session.threads,
         emulated=emulated,
         latency_ms={"p50": p50, "p90": p90, "p99": p99, **spread},
         runs=len(times),
@@ -173,6 +174,11 @@ def profile(
     )
 
 
+def check_seconds(seconds: float) -> None:
+    if not 0 < seconds <= MOST_SECONDS:
+        raise InputError(f"seconds must be above 0 and at most {MOST_SECONDS}, not {seconds}.")
+
+
 def _time(session: RemoteSession, seconds: float, about_ms: float) -> Any:
     """An emulator's times say nothing of a board, so it is not kept long."""
     if session.emulated:
@@ -186,7 +192,7 @@ def _time(session: RemoteSession, seconds: float, about_ms: float) -> Any:
 def _sweep(
     session: RemoteSession, feed: Mapping[str, Any], seconds: float, p50: float, progress: Progress
 ) -> list[dict[str, float]]:
-    most = session.package.manifest.threads
+    most = session.threads
     counts = [count for count in (1, 2, 3, 4, 8, 16, 32, 64) if count < most]
     sweep = []
     for done, count in enumerate(counts):

@@ -113,7 +113,7 @@ def find_board(board: Board | StrPath) -> Board:
     """By name, or by the path of the user's own TOML file."""
     if isinstance(board, Board):
         return board
-    name = os.fspath(board)
+    name = str(board)
     if name == "host":
         return host_board()
     if name.endswith(".toml"):
