@@ -49,7 +49,7 @@ def _before_floats(y: Value) -> Value:
 def describe_edges(graph: Graph) -> list[str]:
     """What a caller must know of the quantized ones."""
     return [
-        f"{role} {name!r} is {x.dtype}, with scale {float(x.quant.scale):.9g}, zero point {int(x.quant.zero)}."
+        f"{role} {name!r} is {x.dtype}, with scale {x.quant.scale:.9g}, zero point {x.quant.zero}."
         for role, values in (("Input", graph.inputs), ("Output", graph.outputs))
         for name, x in values.items()
         if x.quant and not x.quant.scale.ndim
