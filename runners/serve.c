@@ -101,7 +101,7 @@ static edge_error load(void) {
         return error;
     }
     loaded = 1;
-    uint64_t reply[2] = {platform_clock() - start, (uint64_t)model.steps};
+    uint64_t reply[3] = {platform_clock() - start, (uint64_t)model.steps, (uint64_t)model.threads};
     return done(reply, sizeof reply);
 }
 

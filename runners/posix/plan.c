@@ -1,4 +1,5 @@
 /* Reads the plan of the release in the working folder, and makes its buffers. */
+#include <sched.h>
 #include <sys/mman.h>
 
 #include "posix.h"
@@ -69,6 +70,15 @@ static int allocate(void **buffer, size_t bytes) {
     return *buffer != MAP_FAILED;
 }
 
+/* Those that this process may use, which a cpuset can make fewer than the board's. Below 1 if unknown. */
+static long usable_cores(void) {
+#ifdef __linux__
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+#endif
+    return sysconf(_SC_NPROCESSORS_ONLN);
+}
+
 static edge_error read_plan(void) {
     plan = (edge_instance){
         .inputs = inputs, .outputs = outputs, .input_data = input_data, .output_data = output_data};
@@ -78,6 +88,8 @@ static edge_error read_plan(void) {
     edge_error error = parse(text);
     free(text);
     if (error) return error;
+    long cores = usable_cores();
+    if (cores >= 1 && cores < plan.threads) plan.threads = (int)cores;
     int fits = allocate(&plan.arena, plan.arena_bytes) && allocate(&plan.state, plan.state_bytes);
     for (int i = 0; fits && i < plan.input_count; i++) fits = allocate(&input_data[i], inputs[i].bytes);
     for (int i = 0; fits && i < plan.output_count; i++) fits = allocate(&output_data[i], outputs[i].bytes);

@@ -179,12 +179,15 @@ def test_interrupting_the_command_leaves_nothing_running(sshd, tmp_path, how):
     deploy(sshd, old)
     toy(3, "hangs").save(tmp_path / "hangs.edge")
     with subprocess.Popen(
-        [*EDGE, "deploy", tmp_path / "hangs.edge", *sshd.flags], stderr=subprocess.PIPE
+        [*EDGE, "deploy", tmp_path / "hangs.edge", *sshd.flags],
+        stderr=subprocess.PIPE,
+        # A shell's background job ignores Ctrl-C, and so would its children.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as cli:
         assert any(b"Checking" in line for line in cli.stderr)
         assert processes_in(sshd.store)
         cli.send_signal(how)
-        assert b"Traceback" not in cli.stderr.read()
+        assert b"Traceback" not in cli.communicate(timeout=30)[1]
     assert cli.returncode != 0
     assert recovers(sshd, old, toy(4)) is old
     with sshd.connect() as device:

@@ -6,11 +6,12 @@ import subprocess
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import edgewright as ew
 from devices.sshd import wait_until
-from devices.toys import X, active, edge, flip_byte, snapshot, toy
+from devices.toys import X, active, edge, flip_byte, snapshot, toy, wide_model
 from edgewright.devices.connection import Limits
 
 HOSTILE = """it's "a" $(cd; touch pwned) `cd; touch pwned` *; -é\\n%s"""
@@ -205,3 +206,35 @@ def test_a_rollback_in_the_emulator(store):
             device.deploy(package)
         device.rollback()
     assert active(store, old, new) is old
+
+
+def test_arguments_of_the_wrong_kind_are_refused(local, store):
+    for refused, cause in (
+        (lambda: local.deploy(toy(), keep="2"), "not '2'"),
+        (lambda: local.deploy(toy(), after_activate=["true"]), "in a string"),
+        (lambda: ew.connect(None), "not a device"),
+        (lambda: ew.deploy_fleet([], toy()), "no device"),
+    ):
+        with pytest.raises(ew.InputError, match=cause):
+            refused()
+    assert not store.exists()
+
+
+def test_a_fleet_of_one_name_is_that_device_and_not_its_letters(store):
+    outcomes = ew.deploy_fleet("local", toy(), connect=lambda _: ew.connect("local", remote_dir=store))
+    assert [(one.device, one.ok) for one in outcomes] == [("local", True)]
+
+
+@pytest.mark.slow
+def test_a_deploy_names_the_samples_that_it_was_checked_on(edge_here, tmp_path):
+    (tmp_path / "wide.onnx").write_bytes(wide_model(8).SerializeToString())
+    np.savez(tmp_path / "samples.npz", n=np.ones((2, 3), np.int64), x=np.ones((2, 4, 8)))
+    said = "agrees with the source model on samples from samples.npz"
+    assert said not in edge_here("deploy", "wide.onnx").out
+    assert said in edge_here("deploy", "wide.onnx", "--data", "samples.npz").out
+
+
+def test_with_no_device_named_the_commands_say_where_they_looked(edge_here):
+    assert "No device was named, so this is about this machine" in edge_here("status").err
+    assert "about the emulator" in edge_here("rollback", "net", "--board", "rpi5", status=1).err
+    assert "No device was named" not in edge_here("status", "--device", "local").err

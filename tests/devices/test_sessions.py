@@ -1,5 +1,6 @@
 """A model in a runner: on this machine, in the emulator and behind sshd."""
 
+import os
 import threading
 from dataclasses import replace
 
@@ -45,6 +46,23 @@ def test_the_runner_needs_at_most_4_mb_beyond_the_weights_and_the_arena(local):
     session.time(max_runs=20)
     needed = package.manifest.weights_bytes + package.manifest.arena_bytes
     assert package.manifest.weights_bytes < session.peak_memory() <= needed + 4e6
+
+
+def test_a_device_with_fewer_cores_than_the_board_runs_a_thread_on_each(local, store):
+    def tasks():
+        return sum(len(os.listdir(f"/proc/{pid}/task")) for pid in processes_in(store))
+
+    package, cores = toy(3), os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        session = local.deploy(package)
+    finally:
+        os.sched_setaffinity(0, cores)
+    np.testing.assert_array_equal(session.run(X)["y"], 3 * X)
+    assert (package.manifest.threads, session.threads) == (2, 1)
+    by_default = tasks()
+    session.load(threads=2)
+    assert (session.threads, tasks()) == (2, by_default + 1)
 
 
 def test_steps_and_the_arena(local):

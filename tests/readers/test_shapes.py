@@ -71,3 +71,19 @@ def test_a_key_value_cache_stays_in_the_session():
             weights = np.exp(q @ keys.swapaxes(2, 3) / np.sqrt(8))
             expected = weights / weights.sum(-1, keepdims=True) @ keys
             np.testing.assert_allclose(session.run({"q": q, "at": [step]})["y"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "cause"),
+    [
+        ((1, 4, WIDTH), "go by input name"),
+        ({"x": "1x4x320"}, "whole numbers"),
+        ({"x": 4}, "whole numbers"),
+        ({"x": (1, 4.5, WIDTH)}, "whole numbers"),
+        ({"x": (1, None, WIDTH)}, "whole numbers"),
+        ({"x": [(1, 4, WIDTH), 8]}, "whole numbers"),
+    ],
+)
+def test_what_is_not_a_shape_is_refused(model, shapes, cause):
+    with pytest.raises(ew.InputError, match=cause):
+        ew.load(model, shapes=shapes)

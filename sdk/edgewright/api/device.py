@@ -169,6 +169,8 @@ def connect(
     `ssh_config` is as `ssh -F`. `remote_dir` holds the releases, in place of ~/.edgewright. `board` is what
     the emulator emulates: by default, the board of each package.
     """
+    if not isinstance(target, str):
+        raise InputError(f'{target!r} is not a device. Give "local", "emulator" or "[user@]host[:port]".')
     limits = limits or Limits()
     if remote_dir is not None:
         remote_dir = str(remote_dir)

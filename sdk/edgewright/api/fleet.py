@@ -224,6 +224,9 @@ def deploy_fleet(
     reached. `vet` gets each release as a scratch session on its canary, and refuses it by raising.
     """
     Activation(after_activate, keep)
+    targets = [targets] if isinstance(targets, str) else list(targets)
+    if not targets:
+        raise InputError("There is no device to deploy to. Name at least one.")
     if canary is not None and canary not in targets:
         raise InputError(f"The canary {canary} is not one of the devices: {', '.join(targets)}.")
     ordered = sorted(targets, key=lambda target: target != canary)

@@ -94,6 +94,8 @@ def _report(settings: Settings, outcomes: Sequence[Outcome], packages: dict[str,
         if len(outcomes) > 1 or package:
             _print_outcomes(outcomes)
         if package:
+            if settings.data and not settings.is_package:
+                say(f"{package.name} agrees with the source model on samples from {settings.data}.")
             _print_use(package, deployed[0], reference)
     if package and not settings.devices:
         where = "in the emulator" if deployed[0].emulated else "on this machine"

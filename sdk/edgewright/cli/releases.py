@@ -10,7 +10,7 @@ import click
 
 from edgewright.cli.devices import PARALLEL, Bench, conclude
 from edgewright.cli.options import CONNECTING, shared
-from edgewright.cli.output import print_table, say
+from edgewright.cli.output import note, print_table, say
 from edgewright.cli.settings import Settings
 
 if TYPE_CHECKING:
@@ -96,8 +96,12 @@ def remove(settings: Settings, which: str | None, parallel: int) -> None:
 def _on_each(settings: Settings, job: Callable[[Device, Outcome], None], parallel: int) -> list[Outcome]:
     from edgewright.api.fleet import on_each
 
+    targets = settings.targets()
+    if not settings.devices:
+        where = "this machine" if targets == ["local"] else "the emulator"
+        note(f"No device was named, so this is about {where}. Name one with --device.")
     with Bench(settings) as bench:
-        return on_each(settings.targets(), job, connect=bench.connect, parallel=parallel, watch=bench.watch)
+        return on_each(targets, job, connect=bench.connect, parallel=parallel, watch=bench.watch)
 
 
 def _configured_name(settings: Settings) -> str | None:

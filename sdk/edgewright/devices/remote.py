@@ -45,7 +45,8 @@ class RemoteSession:
         self.device = runner.connection.name
         self.emulated = runner.connection.emulated
         self.inputs, self.outputs = package.manifest.inputs, package.manifest.outputs
-        self.threads = package.manifest.threads
+        #: Once it is loaded, those in use: by default no more than the device has cores.
+        self.threads: int = package.manifest.threads
         #: The last `run`, by the device's clock.
         self.last_run_ms = math.nan
         #: Whether the device's clock counts instructions, as a microcontroller's does.
@@ -61,8 +62,8 @@ class RemoteSession:
         if threads is not None and not 1 <= threads <= _MAX_THREADS:
             raise InputError(f"A session has 1 to {_MAX_THREADS} threads, not {threads}.")
         self._steps = None
-        ticks, self._steps = struct.unpack("<QQ", self._runner.call(Kind.LOAD, threads or 0, profiling))
-        self.threads = threads or self.package.manifest.threads
+        reply = self._runner.call(Kind.LOAD, threads or 0, profiling)
+        ticks, self._steps, self.threads = struct.unpack("<QQQ", reply)
         return ticks / self._ticks_per_ms
 
     def _call(self, kind: Kind, *fields: Field, longer: float = 0) -> bytearray:

@@ -23,9 +23,11 @@ class Activation:
     keep: int = KEEP  # releases, with the active one
 
     def __post_init__(self) -> None:
-        if not 1 <= self.keep <= _MAX_KEPT:
-            raise InputError(f"A device keeps 1 to {_MAX_KEPT} releases of a model, not {self.keep}.")
+        if not isinstance(self.keep, int) or not 1 <= self.keep <= _MAX_KEPT:
+            raise InputError(f"A device keeps 1 to {_MAX_KEPT} releases of a model, not {self.keep!r}.")
         command = self.after_activate or ""
+        if not isinstance(command, str):
+            raise InputError(f"after_activate is one shell command in a string, not {command!r}.")
         if len(command.encode()) > _MAX_COMMAND or "\0" in command:
             raise InputError(f"after_activate takes up to {_MAX_COMMAND} bytes of text. Put it in a script.")
 

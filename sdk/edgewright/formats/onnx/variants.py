@@ -27,6 +27,7 @@ Variant = dict[str, dict[str, Shape]]  # the shapes of its "inputs" and of its "
 
 def shape_sets(shapes: Shapes) -> list[dict[str, Any]]:
     """An input may have a list of shapes. The first of each list go together, then the second, and so on."""
+    _check(shapes)
     lists = {name: list(each) for name, each in shapes.items() if len(each) and np.ndim(each[0])}
     if len(set(map(len, lists.values()))) > 1:
         raise InputError(
@@ -34,6 +35,22 @@ def shape_sets(shapes: Shapes) -> list[dict[str, Any]]:
         )
     picks = zip(*lists.values(), strict=True)
     return [{**shapes, **dict(zip(lists, pick, strict=True))} for pick in picks] or [dict(shapes)]
+
+
+def _check(shapes: object) -> None:
+    def is_list(value: Any) -> bool:
+        return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+    def is_shape(value: Any) -> bool:
+        return is_list(value) and all(isinstance(size, int | np.integer) for size in value)
+
+    if not isinstance(shapes, Mapping):
+        raise InputError(f'shapes go by input name, as in {{"x": (1, 3, 224, 224)}}, not {shapes!r}')
+    for name, each in shapes.items():
+        if not (is_shape(each) or (is_list(each) and all(map(is_shape, each)))):
+            raise InputError(
+                f"the shape of {name!r} must be whole numbers, as in (1, 3, 224, 224), not {each!r}"
+            )
 
 
 def with_variants(
