@@ -91,10 +91,11 @@ def onnxruntime_count(path, board):
         model = ew.load(path)
         package = ew.build(model, board, "onnxruntime", threads=1, verify=False)
         with tempfile.TemporaryDirectory() as store, Device(Counting(ew.Limits(), board), store) as device:
-            session = device.open(package)  # its self-check is the warm-up
-            inputs, before = seeded_inputs(model.graph), len(read_phases(log))
-            session.run(inputs)
-            session.reset()  # by its answer, the runner has read again
+            session = device.open(package)
+            for _ in range(2):  # the first run also loads the model
+                before = len(read_phases(log)) if log.exists() else 0
+                session.run(seeded_inputs(model.graph))
+                session.reset()  # by its answer, the runner has read again
             (folder / "count").write_text(str(max(map(instructions, read_phases(log)[before:]))))
         log.unlink()
 

@@ -1,0 +1,81 @@
+"""The 32-bit Arm and RISC-V boards, from probing to a deploy on the emulated CPU."""
+
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import edgewright as ew
+from edgewright.build.toolchain import compile_c
+from edgewright.devices.emulator import emulator_command
+from edgewright.devices.probe import LOADERS, parse_probe
+from edgewright.ir import evaluate
+from edgewright.targets.boards import board_for, find_board
+from small_models import DIGITS, DIGITS_DATA
+
+ARMV6 = "Features\t: half thumb fastmult vfp edsp java tls"
+ARMV7 = "Features\t: half thumb fastmult vfp edsp neon vfpv3 tls vfpv4 idiva idivt vfpd32 lpae evtstrm"
+VECTORS = "isa\t\t: rv64imafdcv_zicsr_zba_zbb_zbs_zve32f_zve64d"
+
+
+@pytest.mark.parametrize(
+    ("kernel", "arch", "cpuinfo", "tree", "board"),
+    [
+        ("armv6l", "armhf", f"{ARMV6}\nCPU part\t: 0xb76", "Raspberry Pi Zero W Rev 1.1", "rpi-zero"),
+        ("armv7l", "armhf", ARMV7, "Raspberry Pi 4 Model B", "rpi4-32bit"),
+        ("aarch64", "armhf", "Features\t: fp asimd crc32", "Raspberry Pi 4 Model B", "rpi4-32bit"),
+        ("armv7l", "armhf", ARMV7, "Raspberry Pi Zero 2 W", "armv7"),
+        ("armv7l", "armhf", "Features\t: vfp edsp neon vfpv3", "BeagleBone Black", "rpi-zero"),
+        ("riscv64", "riscv64", "isa\t\t: rv64imafdc_zba_zbb", "StarFive VisionFive 2 v1.3B", "visionfive2"),
+        ("riscv64", "riscv64", VECTORS, "Banana Pi BPI-F3", "bpi-f3"),
+        ("riscv64", "riscv64", VECTORS, "Another", "riscv64-v"),
+        # Some kernels say "v" of the draft vectors, which are other instructions.
+        ("riscv64", "riscv64", "isa\t\t: rv64imafdcvsu", "Another", "riscv64"),
+    ],
+)
+def test_a_probed_device_is_matched(kernel, arch, cpuinfo, tree, board):
+    text = f"system: Linux\nkernel: {kernel}\nloader: {LOADERS[arch]}\nglibc 2.36\ntree: {tree}\n{cpuinfo}\n"
+    assert board_for(parse_probe(text)).name == board
+
+
+@pytest.fixture(scope="module")
+def digits():
+    return ew.quantize(ew.load(DIGITS), DIGITS_DATA, all_integer=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("board", ["rpi4-32bit", "rpi-zero", "visionfive2", "bpi-f3"])
+def test_a_deployed_integer_model_gives_the_evaluators_bits(digits, board, tmp_path):
+    package = ew.build(digits, board)
+    with ew.connect("emulator", remote_dir=tmp_path) as device:
+        session = device.deploy(package)
+        (spec,) = session.inputs
+        feed = {spec.name: np.random.default_rng(0).random(spec.shape).astype(spec.dtype)}
+        for name, expected in evaluate(digits.graph, feed).items():
+            np.testing.assert_array_equal(session.run(feed)[name], expected)
+
+
+@pytest.mark.slow
+def test_a_pi_zeros_release_holds_only_armv6_code(digits):
+    """Its emulator is an ARMv7, and would not notice. The linker records the newest that any part needs."""
+    package = ew.build(digits, "rpi-zero")
+    for name in ("runner", "model.so", "python-call.so"):
+        attributes = subprocess.check_output(["readelf", "-A", package.folder / name], text=True)
+        assert "Tag_CPU_arch: v6" in attributes and "Tag_FP_arch: VFPv2" in attributes, attributes
+        assert "Thumb-2" not in attributes and "NEON" not in attributes, attributes
+
+
+@pytest.mark.slow
+def test_vectors_that_are_too_short_are_refused(digits, tmp_path):
+    board, short = find_board("bpi-f3"), find_board("riscv64-v")
+    device = ew.connect("emulator", remote_dir=tmp_path, board=replace(board, emulator=short.emulator))
+    with device, pytest.raises(ew.EdgeError, match="self-check"):
+        device.deploy(ew.build(digits, board))
+
+    files = ew.export_c(digits, tmp_path / "c", board, name="model")
+    main = '#include <stdio.h>\n#include "model.h"\nint main(void) { puts(model_check_cpu() ?: "fine"); }'
+    sources = {path.name: path for path in files if path.name in ("model.h", "model_cpu.c")}
+    program = compile_c({**sources, "main.c": main}, find_board("riscv64"), "program")
+    for cpu, said in [(board, "fine"), (short, "256-bit"), (find_board("visionfive2"), "with v")]:
+        assert said in subprocess.check_output([*emulator_command(cpu), program], text=True)
