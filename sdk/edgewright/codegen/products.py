@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgewright.ir.elementwise import add, cast, saturate, sub
+from edgewright.ir.elementwise import add, cast, mul, saturate, sub
 from edgewright.ir.graph import Array, Graph, Node, Value
 from edgewright.ir.integer import EXACT, exact_sums
 from edgewright.ir.operator import apply
@@ -113,9 +113,18 @@ def integer_sums(isa: InstructionSet, node: Node, x: Value, weights: Value, bias
     zero, filter = int(quant.zero), _filter(node, weights.array, bias)
     if _is_depthwise(filter):
         reach = max(abs(limit - zero) for limit in quant.limits)
-        largest = reach * np.abs(filter.weights.astype(np.int64)).sum((1, 2, 3))
+        largest = _largest_sums(filter, reach)
         if largest.max() < EXACT:
             return _sums_in_float(x, zero, filter, inside=bool((largest + np.abs(bias)).max() < EXACT))
+        # 16-bit inputs take the weights in two halves. Each sum is exact, so adding them rounds only once.
+        high, low = (
+            replace(filter, weights=weights, bias=biases)
+            for weights, biases in zip(
+                divmod(filter.weights.astype(np.int32), 16), divmod(bias, 16), strict=True
+            )
+        )
+        if all((_largest_sums(half, reach) + np.abs(half.bias)).max() < EXACT for half in (high, low)):
+            return add(mul(_sums_in_float(x, zero, high, True), 16), _sums_in_float(x, zero, low, True))
     small = filter.weights.min() >= -128 and filter.weights.max() < 128
     x, filter = _planar(x, replace(filter, weights=filter.weights.astype(np.int8 if small else np.int16)))
     narrow = isa.multipliers.get("int8")
@@ -126,6 +135,10 @@ def integer_sums(isa: InstructionSet, node: Node, x: Value, weights: Value, bias
     else:
         x = _shifted(x, -zero, np.dtype(np.int16))
     return cast(apply("dense", x, filter=filter), np.float32)
+
+
+def _largest_sums(filter: Filter, reach: int) -> Array:
+    return reach * np.abs(filter.weights.astype(np.int64)).sum((1, 2, 3))
 
 
 def _sums_in_float(x: Value, zero: int, filter: Filter, inside: bool) -> Value:
