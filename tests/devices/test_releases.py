@@ -93,6 +93,15 @@ def test_files_of_the_users_own_are_never_deleted(local, store):
     assert all(path.read_text() == "mine" for path in own)
 
 
+def test_what_a_removal_had_to_leave_is_no_model(local, store):
+    local.deploy(toy()).close()
+    (store / "models/toy/notes.txt").write_text("mine")
+    local.remove()
+    assert local.status() == []
+    local.deploy(toy(name="other")).close()
+    assert local.remove().name == "other"
+
+
 def test_scratch_releases_change_nothing_and_stay_while_they_are_open(local, store):
     package = toy(2)
     local.deploy(package).close()

@@ -159,7 +159,7 @@ class Store:
             if complaint.endswith(b"failed\n"):
                 raise EdgeError(
                     f"Cannot write {self.folder} on {self.connection.name}: {reason}. "
-                    "Make room in it, or name another folder with --remote-dir."
+                    "Name a folder that has room and can be written with --remote-dir."
                 )
 
     def status(self) -> list[Installed]:
@@ -177,6 +177,8 @@ class Store:
                     manifests[release] = Manifest.parse(next(fields, "").encode(), release)
                 except InputError:
                     continue
+            if not current and not manifests:
+                continue  # only what a removal had to leave, such as root's __pycache__
             earlier = tuple(
                 dict.fromkeys(r for r in history if r != current and re.fullmatch(r"[0-9a-f]{16}", r))
             )
