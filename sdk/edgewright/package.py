@@ -95,7 +95,7 @@ class Manifest:
             check_name(manifest.name)
             _check_types(manifest)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"{origin} has a damaged manifest ({error!r}). Build it again.") from None
+            raise InputError(f"{origin} has a damaged manifest ({error}). Build it again.") from None
         if too_big:
             raise InputError(f"{origin} declares more than the limit of {MAX_BYTES >> 30} GiB of files.")
         for name in manifest.files:

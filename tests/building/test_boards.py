@@ -6,7 +6,7 @@ import edgewright as ew
 from edgewright.resources import resource
 from edgewright.simd import INSTRUCTION_SETS
 from edgewright.targets.boards import Machine, board_for, find_board, known_boards, require_fit
-from small_models import DIGITS, assert_close, dense, in_onnxruntime
+from small_models import DIGITS, assert_close, dense, digit_samples, in_onnxruntime
 
 A72 = Machine("aarch64", frozenset({"fp", "asimd", "evtstrm", "crc32", "cpuid"}), 4, 1 << 30)
 A76 = replace(A72, features=A72.features | {"atomics", "fphp", "asimdhp", "asimdrdm", "asimddp"})
@@ -89,12 +89,20 @@ def test_gcc_and_the_users_own_board_and_toolchain(own, tmp_path):
         ("toolchain", 'cc = "no-such-cc"', "no-such-cc, is missing"),
         ("toolchain", 'cc = "gcc {cpu}"', "needs 'cpu'"),
         ("toolchain", 'cc = "gcc"\nsysroot = "absent"', "not a folder"),
+        ("board", resource("boards/rpi4.toml").read_text().replace("cores = 4", "cores = 0"), "at least 1"),
+        ("board", resource("boards/rpi4.toml").read_text().replace('"neon"', '"avx2"'), "is for x86_64"),
         ("board", 'arch = "aarch64"', "lacks 'isa'"),
         ("board", 'arhc = "aarch64"', "Did you mean 'arch'"),
         ("board", resource("boards/rpi4.toml").read_text().replace('"neon"', '"sve9"'), "sve9"),
     ],
 )
 def test_a_bad_file_of_the_users_own(option, text, message, tmp_path):
-    (tmp_path / "mine.toml").write_text(text)
+    (tmp_path / "mine.TOML").write_text(text)
     with pytest.raises(ew.InputError, match=message):
-        ew.build(ew.load(dense()), **{option: tmp_path / "mine.toml"})
+        ew.build(ew.load(dense()), **{option: tmp_path / "mine.TOML"})
+
+
+def test_a_board_without_caches():
+    feed = {"image": digit_samples()[0][0]}
+    package = ew.build(DIGITS, replace(find_board("host"), l1_kib=0, l2_kib=0))
+    assert_close(package.open().run(feed), in_onnxruntime(DIGITS, feed))

@@ -97,6 +97,7 @@ def test_a_package_remembers_how_to_read_an_image(edge_here, fold):
         == "seven"
     )
     assert edge_here("verify", "d.edge", "--json").json["ok"]
+    assert "not 200" in edge_here("verify", "d.edge", "--threads", 200, status=2).err
     assert edge_here("inspect", "d.edge", "--json").json["inputs"][0]["dtype"] == (
         "uint8" if fold else "float32"
     )

@@ -238,7 +238,7 @@ def test_a_file_from_another_build_is_refused(packages, digits, tmp_path, file):
 
 def test_code_for_another_cpu_is_refused(packages, tmp_path):
     foreign = ew.build(ew.load(dense()), "rpi5" if packages[0].manifest.arch == "x86_64" else "x86-64")
-    with pytest.raises(ew.InputError, match="Use --board"):
+    with pytest.raises(ew.InputError, match="Use --board host"):
         foreign.open()
     with pytest.raises(ew.InputError, match="but this Python is"):
         ew.Session(foreign.folder)

@@ -147,12 +147,14 @@ def export_library(
 ) -> list[Path]:
     """Writes a static (.a) or a shared (.so) library, with its headers beside it."""
     board, path = find_board(board), user_path(path)
-    if path.suffix not in (".a", ".so", ".dylib"):
+    if path.suffix.lower() not in (".a", ".so", ".dylib"):
         raise InputError(f"Cannot write a library as {path}: its name must end in .a or .so.")
     if board.os == "none" and path.suffix != ".a":
         raise InputError(f"Board {board.name} cannot load a shared library. End the name in .a.")
     _, sources, extras = _generate(_as_model(model, name), board, threads, weights, tuning, verify)
-    built = compile_c(sources, board, "static" if path.suffix == ".a" else "shared", toolchain=toolchain)
+    built = compile_c(
+        sources, board, "static" if path.suffix.lower() == ".a" else "shared", toolchain=toolchain
+    )
     headers = {file: text for file, text in sources.items() if file.endswith(".h")}
     return _write_all(path.parent, {path.name: built.read_bytes(), **headers, **extras})
 

@@ -48,9 +48,9 @@ def find_toolchain(board: Board, toolchain: Toolchain | StrPath = "zig") -> Tool
     if isinstance(toolchain, Toolchain):
         return toolchain
     name = os.fspath(toolchain)
-    if not name.endswith(".toml") and name not in toolchain_names():
+    if not name.lower().endswith(".toml") and name not in toolchain_names():
         raise InputError(f"There is no toolchain {name!r}. {suggest(name, toolchain_names())}")
-    path = user_path(name) if name.endswith(".toml") else resource(f"toolchains/{name}.toml")
+    path = user_path(name) if name.lower().endswith(".toml") else resource(f"toolchains/{name}.toml")
     table = read_toml(
         path, dict.fromkeys(["cc", "ar", "link", "bare_link", "sysroot", "install"], str), required=["cc"]
     )

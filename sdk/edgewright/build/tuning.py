@@ -53,4 +53,4 @@ def read_tunings(path: StrPath) -> list[Tuning]:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is not a tuning file ({error!r}). Delete it, or name another.") from None
+        raise InputError(f"{path} is not a tuning file ({error}). Delete it, or name another.") from None

@@ -28,10 +28,10 @@ def build(settings: Settings, output: Path | None, installer: bool, weights: "We
     settings.check()
     if output:
         settings.refuse_overwriting(output)
-    if output and output.suffix in (".a", ".so", ".dylib") and not installer:
+    if output and output.suffix.lower() in (".a", ".so", ".dylib") and not installer:
         _library(settings, output, weights)
         return
-    if output and output.suffix != ".edge" and not installer:
+    if output and output.suffix.lower() != ".edge" and not installer:
         raise InputError(f"Cannot write {output}: its name must end in .edge, .a or .so.")
     package = settings.package()
     output = output or Path(f"{package.name}.{'run' if installer else 'edge'}")

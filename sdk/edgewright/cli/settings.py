@@ -36,6 +36,7 @@ KEYS: Kinds = {
     "groups": dict,
 }
 PATH_KEYS = ("data", "labels", "tuning", "library", "ssh_config")
+_BUILT_IN = ("shapes", "fixed", "states", "toolchain", "tuning", "library", "budget", "all_integer")
 _LIMITS: Kinds = dict.fromkeys(["latency_ms", "memory_mb", "error", "slowdown"], float)
 
 
@@ -120,6 +121,13 @@ class Settings:
             built = getattr(package.manifest, key)
             if (asked := getattr(self, key)) and built not in (asked, Path(asked).stem):
                 raise InputError(f"{self.model} was built with {key} {built}, not {asked}. Build it again.")
+        if self.threads not in (None, package.manifest.threads):
+            threads = package.manifest.threads
+            raise InputError(
+                f"{self.model} was built with threads {threads}, not {self.threads}. Build it again."
+            )
+        if given := [key for key in _BUILT_IN if getattr(self, key) != getattr(Settings(), key)]:
+            note(f"{self.model} is already built, so these are not used: {', '.join(given)}.")
         return package
 
     def check(self) -> None:
@@ -209,7 +217,7 @@ def read_config(path: Path) -> dict[str, Any]:
             table[key] = beside(value)
         elif key == "operators":
             table[key] = [beside(str(file)) for file in value]
-        elif key == "model" or (key in ("board", "toolchain") and value.endswith(".toml")):
+        elif key == "model" or (key in ("board", "toolchain") and value.lower().endswith(".toml")):
             table[key] = str(beside(value))
     for name, value in table.get("fixed", {}).items():
         if isinstance(value, str) and value.endswith(".npy"):

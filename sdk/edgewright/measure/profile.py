@@ -111,7 +111,7 @@ class Profile:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(
-                f"{path} is not a profile ({error!r}). Make one with `edge profile --save`."
+                f"{path} is not a profile ({error}). Make one with `edge profile --save`."
             ) from None
 
 

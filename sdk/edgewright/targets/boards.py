@@ -99,6 +99,9 @@ def read_board(path: Path) -> Board:
             kinds = dict.fromkeys(part.__annotations__, kind)
             check_table(table[key], kinds, f"[{key}] of {path}", required=kinds)
             table[key] = part(**table[key])
+    for key, least in (("cores", 1), ("l1_kib", 0), ("l2_kib", 0)):
+        if table.get(key, least) < least:
+            raise InputError(f"In {path}, {key!r} must be at least {least}, not {table[key]}.")
     table |= {key: tuple(value) for key, value in table.items() if isinstance(value, list)}
     return Board(path.stem, **table)
 
@@ -116,7 +119,7 @@ def find_board(board: Board | StrPath) -> Board:
     name = str(board)
     if name == "host":
         return host_board()
-    if name.endswith(".toml"):
+    if name.lower().endswith(".toml"):
         return read_board(Path(name))
     if name not in known_boards():
         raise InputError(f"There is no board {name!r}. {suggest(name, ['host', *known_boards()])}")
@@ -164,7 +167,7 @@ def require_fit(
     """Refuses code that was built for `board` if the machine cannot run it, and names the right board."""
     if reason := misfit(machine, arch, features, system):
         try:
-            advice = f"Use --board {board_for(machine).name}."
+            advice = f"Use --board {'host' if machine == host_machine() else board_for(machine).name}."
         except InputError as error:
             advice = str(error)
         raise InputError(f"{device} cannot run code for board {board}: {reason}. {advice}")

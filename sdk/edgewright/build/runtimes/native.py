@@ -16,7 +16,7 @@ from edgewright.ir import Graph
 from edgewright.kernels.choices import Choices
 from edgewright.resources import resource
 from edgewright.simd import INSTRUCTION_SETS
-from edgewright.targets.boards import Board
+from edgewright.targets.boards import Board, known_boards
 
 
 def generate_for(
@@ -26,6 +26,9 @@ def generate_for(
         raise InputError(
             f"Board {board.name} has an unknown isa {board.isa!r}. {suggest(board.isa, INSTRUCTION_SETS)}"
         )
+    archs = sorted({known.arch for known in known_boards().values() if known.isa == board.isa})
+    if board.isa != "c" and archs and board.arch not in archs:
+        raise InputError(f"Board {board.name} is {board.arch}, but its isa {board.isa!r} is for {archs[0]}.")
     if board.os == "none" and threads != 1:
         raise InputError(f"Board {board.name} runs one thread, not {threads}.")
     library = generate(graph, board.cpu, threads, name, choices=choices)
