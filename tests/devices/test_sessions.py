@@ -3,6 +3,7 @@
 import os
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -50,7 +51,7 @@ def test_the_runner_needs_at_most_4_mb_beyond_the_weights_and_the_arena(local):
 
 def test_a_device_with_fewer_cores_than_the_board_runs_a_thread_on_each(local, store):
     def tasks():
-        return sum(len(os.listdir(f"/proc/{pid}/task")) for pid in processes_in(store))
+        return sum(len(list(Path(f"/proc/{pid}/task").iterdir())) for pid in processes_in(store))
 
     package, cores = toy(3), os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})
