@@ -107,7 +107,8 @@ class ChainWriter:
         wide = left + width + right
         across, down = {"pixels": (channels, 1), "planes": (1, wide), "blocks": (f.lanes, wide)}[needs.layout]
         size = aligned(
-            wide * aligned(channels, f.lanes if needs.layout == "blocks" else 1), 64 // dtype.itemsize
+            wide * aligned(channels, f.lanes if needs.layout == "blocks" else 1),
+            (16 if f.cpu.small else 64) // dtype.itemsize,
         )
         memory = f.scratch((rows + needs.fill_row) * size + RING_SLACK // dtype.itemsize, dtype)
         whole = View(memory, (rows, wide, channels), (size, across, down), needs.layout == "blocks")
