@@ -223,6 +223,7 @@ def choose_tile(
         return time * (1 + 0.005 * len(pieces) * (1 + bool(vectors % width)))
 
     shapes = itertools.product(
-        range(1, min(rows + bool(multiplier.blocks), 14) + 1), range(1, min(vectors, 16) + 1)
+        range(1, min(rows + bool(multiplier.blocks), multiplier.most_rows) + 1),
+        range(1, min(vectors, 16) + 1),
     )
     return min((total(*shape), *shape) for shape in shapes if fits(multiplier, registers, *shape))

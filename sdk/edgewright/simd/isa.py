@@ -37,6 +37,7 @@ class Multiplier:
     add: str  # {0} + {1} * {2}, where {1} is the activations and {3} their step
     spare: int = 0  # registers that `add` needs for itself
     registers: int = 0  # that a tile may fill, if they are not the vector registers
+    most_rows: int = 14  # of a tile
     add_cycles: float = 0.5
     load_cycles: float = 0.1  # that a load adds to a tile's time; more where it cannot overlap
     order: tuple[int, ...] = ()  # of one vector of weights in memory, if not column by column

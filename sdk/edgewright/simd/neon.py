@@ -154,6 +154,7 @@ NEON_DOT = replace(
             right=HALF_LOAD,
             pin="w",
             add="vfmaq_laneq_f16({0}, {2}, {1}, {3})",
+            most_rows=7,  # only half the registers can give a lane, and with more rows the compiler spills
             sums=OwnSums(
                 "half", "vdupq_n_f16(0)", ("vcvt_f32_f16(vget_low_f16({0}))", "vcvt_high_f32_f16({0})")
             ),
