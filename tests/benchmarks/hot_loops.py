@@ -50,7 +50,7 @@ class Piece:
     @property
     def spills(self):
         """Loads and stores on the stack."""
-        return sum(bool(re.search(r"\[(sp|x29, #-)", line)) for line in self.code)
+        return sum("[sp" in line for line in self.code)
 
     @property
     def multiply_cycles(self):
