@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import filterfalse
+from typing import NoReturn
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from edgewright.ir.movement import concat, gather
 from edgewright.ir.operator import apply, apply_many, only_moves
 from edgewright.ir.reductions import reduce
 from edgewright.ir.rewrite import decompose, remake, rewrite, transform
-from edgewright.kernels.registry import FALLBACKS, LOWERINGS
+from edgewright.kernels.registry import LOWERINGS
 from edgewright.passes import channels_last
 from edgewright.simd import INSTRUCTION_SETS
 from edgewright.targets.cpu import Cpu
@@ -25,6 +27,7 @@ Quants = dict[Value, Quant]  # what the plain integers of a lowered graph stand 
 
 
 def lower(graph: Graph, cpu: Cpu) -> tuple[Graph, Quants]:
+    """A subgraph is lowered when it is written, so no kernel's rule may reach into one before that."""
     isa = INSTRUCTION_SETS[cpu.isa]
     graph = channels_last(decompose(channels_last(graph), runs))
     graph = products.half_products(graph, isa)
@@ -32,13 +35,13 @@ def lower(graph: Graph, cpu: Cpu) -> tuple[Graph, Quants]:
         graph = _stored_as(graph, isa.multipliers["int8"].activation)
     graph, quants = _spelled_out(graph, cpu)
     graph = transform(decompose(graph, runs), _float_products)
-    graph = _shortened(rewrite(graph, LOWERINGS))
+    graph = _shortened(rewrite(graph, LOWERINGS, deep=False))
     if "round_within" in isa.templates:
-        graph = rewrite(graph, [products.round_within])
+        graph = rewrite(graph, [products.round_within], deep=False)
     graph = transform(graph, partial(_rows_first, graph))
     graph = transform(graph, partial(_growing_concat, {}))
-    while not all(map(runs, graph.nodes)):
-        graph = decompose(transform(graph, _fall_back), runs)
+    for node in filterfalse(runs, graph.nodes):
+        _refuse(node)
     return graph, {value: quants[value.name] for value in graph.users if _stands_for(value, quants)}
 
 
@@ -49,7 +52,7 @@ def _shortened(graph: Graph) -> Graph:
     def fence(node: Node, inputs: list[Value]) -> list[Value] | None:
         return [apply("convert", *remake(node, inputs))] if node.outputs[0] in stored else None
 
-    graph = rewrite(transform(graph, fence), [*peepholes.RULES, *scales.RULES])
+    graph = rewrite(transform(graph, fence), [*peepholes.RULES, *scales.RULES], deep=False)
     return transform(graph, lambda node, inputs: inputs if node.op == "convert" else None)
 
 
@@ -91,6 +94,8 @@ def _spelled_out(graph: Graph, cpu: Cpu) -> tuple[Graph, dict[str, Quant]]:
     def visit(node: Node, inputs: list[Value]) -> list[Value] | None:
         if not node.quantized:
             return _float_products(node, inputs)
+        if not any(value.size for value in node.outputs):
+            return [constant(np.empty(value.shape, value.dtype)) for value in node.outputs]
         stored, first = [plain(value) for value in inputs], node.inputs[0]
         if stored[0].data is not None:
             if node.op == "gather" and first.quant and not only_moves(node):
@@ -152,15 +157,7 @@ def _growing_concat(made: dict[object, Value], node: Node, inputs: list[Value]) 
     return [made[axis, *inputs]]
 
 
-def _fall_back(node: Node, inputs: list[Value]) -> list[Value] | None:
-    if runs(node):
-        return None
-    outputs = remake(node, inputs)
-    if outputs[0].node is None:
-        return outputs
-    for attempt in FALLBACKS:
-        if replacement := attempt(outputs[0].node):
-            return replacement
+def _refuse(node: Node) -> NoReturn:
     types = ", ".join(f"{value.dtype}{list(value.shape)}" for value in node.inputs)
     where = ", ".join(map(repr, node.sources))
     raise UnsupportedError(

@@ -22,18 +22,17 @@ class Lifetime:
 def place(lifetimes: Mapping[Hashable, Lifetime]) -> tuple[dict[Hashable, int], int]:
     """Offsets such that no two live blocks overlap, and the bytes needed. Largest first, lowest gap."""
     offsets: dict[Hashable, int] = {}
-    placed: dict[int, list[tuple[int, int]]] = {}  # the ranges in use, by step
-    total = 0
-    for key, life in sorted(lifetimes.items(), key=lambda item: -item[1].size):
-        steps, size, offset = range(life.first, life.last + 1), aligned(life.size), 0
-        for start, end in sorted({taken for step in steps for taken in placed.get(step, ())}):
+    placed = np.zeros((4, len(lifetimes)), np.int64)
+    firsts, lasts, starts, ends = placed
+    for i, (key, life) in enumerate(sorted(lifetimes.items(), key=lambda item: -item[1].size)):
+        size, offset = aligned(life.size), 0
+        live = np.flatnonzero((firsts[:i] <= life.last) & (lasts[:i] >= life.first))
+        for start, end in sorted(zip(starts[live].tolist(), ends[live].tolist(), strict=True)):
             if offset + size <= start:
                 break
             offset = max(offset, end)
-        for step in steps:
-            placed.setdefault(step, []).append((offset, offset + size))
-        offsets[key], total = offset, max(total, offset + size)
-    return offsets, total
+        offsets[key], placed[:, i] = offset, (life.first, life.last, offset, offset + size)
+    return offsets, int(ends.max(initial=0))
 
 
 class Weights:

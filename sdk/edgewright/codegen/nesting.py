@@ -7,6 +7,8 @@ from edgewright.ir.graph import Graph, Node, Value
 from edgewright.kernels.copies import joined_ranges
 from edgewright.kernels.view import Nested, storage
 
+DEEPEST = 100  # every address is found level by level, so from here on a part is copied
+
 
 def nested_values(graph: Graph) -> Nested:
     """Any kernel can use a part that is contiguous. Only some can use one that has gaps."""
@@ -15,14 +17,16 @@ def nested_values(graph: Graph) -> Nested:
         users[storage(value)] += nodes
     nested: Nested = {}
     gaps: dict[Value, bool] = {}
+    depths: dict[Value, int] = defaultdict(int)
 
-    def may_nest(value: Value, whole: Value, ranges: tuple[range, ...], made_in_place: bool) -> bool:
+    def try_nesting(value: Value, whole: Value, ranges: tuple[range, ...], made_in_place: bool) -> None:
         if value.node is None or not value.size or value in nested or None in users[value]:
-            return False
-        if _contiguous(ranges, whole) and not gaps.get(storage(whole)):
-            return True
-        gaps[value] = made_in_place and all(user and _reads_gaps(user) for user in users[value])
-        return gaps[value]
+            return
+        depth = depths[storage(whole)] + 1
+        has_gaps = not _contiguous(ranges, whole) or gaps.get(storage(whole), False)
+        takes_gaps = made_in_place and all(user and _reads_gaps(user) for user in users[value])
+        if depth <= DEEPEST and (takes_gaps or not has_gaps):
+            nested[value], gaps[value], depths[value] = (whole, ranges), has_gaps, depth
 
     # Wholes before their parts: outer concatenations first, and inner slices last.
     for node in reversed(graph.nodes):
@@ -30,13 +34,11 @@ def nested_values(graph: Graph) -> Nested:
             for part, ranges in zip(node.inputs, joined_ranges(node), strict=True):
                 value = storage(part)
                 in_place = value is part and part.node is not None and _writes_gaps(part.node)
-                if may_nest(value, node.output, ranges, in_place):
-                    nested[value] = (node.output, ranges)
+                try_nesting(value, node.output, ranges, in_place)
     for node in graph.nodes:
         # A slice that goes into a concatenation has been given its place already, and is copied there.
-        plain = node.op == "slice" and all(part.step == 1 for part in node.attrs["ranges"])
-        if plain and may_nest(node.output, node.inputs[0], node.attrs["ranges"], made_in_place=True):
-            nested[node.output] = (node.inputs[0], node.attrs["ranges"])
+        if node.op == "slice" and all(part.step == 1 for part in node.attrs["ranges"]):
+            try_nesting(node.output, node.inputs[0], node.attrs["ranges"], made_in_place=True)
     return nested
 
 

@@ -29,7 +29,7 @@ def overwritten(graph: Graph, steps: Sequence[Planned], nested: Nested) -> Neste
         for value in chain.stages[-1].group.operands:
             alike = (value.shape, value.dtype) == (result.shape, result.dtype)
             if alike and own(value) and done.issuperset(graph.users[value]) and _reads_ahead(chain, value):
-                found[result] = (value, tuple(map(range, value.shape)))
+                found[result] = found.get(value, (value, tuple(map(range, value.shape))))
                 break
     return found
 

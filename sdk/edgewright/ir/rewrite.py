@@ -99,11 +99,11 @@ def decompose(graph: Graph, keep: Callable[[Node], bool]) -> Graph:
     return decompose(result, keep) if expanded else result
 
 
-def rewrite(graph: Graph, rules: Iterable[Rule]) -> Graph:
-    """Applies the rules, earlier ones first, until none matches. Subgraphs are rewritten too."""
+def rewrite(graph: Graph, rules: Iterable[Rule], deep: bool = True) -> Graph:
+    """Applies the rules, earlier ones first, until none matches. If `deep`, in subgraphs too."""
     rules = list(rules)
     while True:
-        sweep = _Sweep(graph, rules)
+        sweep = _Sweep(graph, rules, deep)
         result = transform(graph, sweep.visit)
         if not sweep.changed:
             return graph
@@ -113,8 +113,8 @@ def rewrite(graph: Graph, rules: Iterable[Rule]) -> Graph:
 class _Sweep:
     """One pass over a graph."""
 
-    def __init__(self, graph: Graph, rules: list[Rule]) -> None:
-        self.graph, self.rules, self.changed = graph, rules, False
+    def __init__(self, graph: Graph, rules: list[Rule], deep: bool) -> None:
+        self.graph, self.rules, self.deep, self.changed = graph, rules, deep, False
         self.uses: Counter[Value] = Counter()  # of the new graph's values, as far as it is built
         self.by_op: dict[str, list[Rule]] = defaultdict(list)
         for each in rules:
@@ -122,7 +122,7 @@ class _Sweep:
                 self.by_op[op].append(each)
 
     def visit(self, node: Node, inputs: list[Value]) -> list[Value]:
-        bodies = {name: rewrite(body, self.rules) for name, body in subgraphs(node).items()}
+        bodies = {name: rewrite(body, self.rules) for name, body in subgraphs(node).items() if self.deep}
         bodies = {name: body for name, body in bodies.items() if body is not node.attrs[name]}
         outputs = remake(node, inputs, **bodies)
         self.changed |= bool(bodies)

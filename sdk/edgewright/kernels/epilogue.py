@@ -12,7 +12,7 @@ from edgewright.kernels.frame import Frame
 from edgewright.kernels.vector_ops import vector_op, whole_numbers
 from edgewright.kernels.view import VIEW_OPS, View, coalesced
 from edgewright.simd.builder import Vec
-from edgewright.simd.index import Index
+from edgewright.simd.index import Index, Pointer, c_type
 
 
 @dataclass(eq=False)
@@ -121,7 +121,19 @@ class Output:
                 f.store(self.target.at(*at), [vector], zero=narrows.get("zero", 0))
             finished.append(vector)
         if not self.target.blocked:
-            f.store(self.target.at(*index), finished, count, narrows.get("zero", 0))
+            self._put(self.target.at(*index), finished, count, narrows.get("zero", 0))
+
+    def _put(self, first: Pointer, vectors: Sequence[Vec], count: int, zero: int) -> None:
+        f, stride = self.frame, self.target.strides[-1]
+        if stride == 1 or count == 1:
+            f.store(first, vectors, count, zero)
+            return
+        # A kernel has merged axes of a target that is one column of a concatenation.
+        run = Pointer(f.name("t"), first.dtype)
+        f.line(f"{c_type(run.dtype)} {run}[{count}];")
+        f.store(run, vectors, count, zero)
+        for i in f.loop(0, count):
+            f.line(f"{first[i * stride]} = {run[i]};")
 
     def compute(self, value: Value, known: dict[Value, Vec], at: Sequence[Index], lanes: int) -> Vec:
         f = self.frame

@@ -4,20 +4,19 @@
     def softmax(f: Frame, group: Group) -> None: ...
 
 A composite that no kernel takes is decomposed. `lowering` adds a rule that reshapes the graph for a kernel's
-sake, and `fallback` a way to say in other operators what no kernel takes.
+sake.
 """
 
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from edgewright.ir.graph import Node, Value
+from edgewright.ir.graph import Node
 from edgewright.ir.rewrite import Rule
 from edgewright.kernels.epilogue import Group
 from edgewright.kernels.frame import Frame
 
 Emit = Callable[[Frame, Group], None]
-Fallback = Callable[[Node], list[Value] | None]  # the outputs, or None to decline
 
 
 @dataclass(frozen=True)
@@ -30,17 +29,11 @@ class Kernel:
 
 _KERNELS: dict[str, list[Kernel]] = defaultdict(list)
 LOWERINGS: list[Rule] = []
-FALLBACKS: list[Fallback] = []
 
 
 def lowering(rule: Rule) -> Rule:
     LOWERINGS.append(rule)
     return rule
-
-
-def fallback(function: Fallback) -> Fallback:
-    FALLBACKS.append(function)
-    return function
 
 
 def kernel(

@@ -103,6 +103,8 @@ def _unrepeated(x: Value) -> Value:
     batch, _, length, depth = x.shape
     if repeated.rank != 5 or source.shape != (batch, repeated.shape[1], 1, length, depth):
         return x
+    if (repeated.shape[0], *repeated.shape[3:]) != (batch, length, depth):
+        return x
     return reshape(source, (batch, -1, length, depth))
 
 

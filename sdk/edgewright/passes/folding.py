@@ -21,7 +21,7 @@ def has_weights(layer: Value) -> bool:
     """Whether it is a float layer whose weights and bias are constants."""
     if layer.op not in LAYERS or layer.producer.quantized or not is_real(layer) or not layer.size:
         return False
-    return all(term.data is not None for term in layer.producer.inputs[1:])
+    return all(term.data is not None and term.size for term in layer.producer.inputs[1:])
 
 
 def bias_of(layer: Value) -> Array:

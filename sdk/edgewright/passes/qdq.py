@@ -18,8 +18,8 @@ INT32_MAX = 2**31 - 1
 
 def saturation_clips(quant: Quant, low: float, high: float) -> bool:
     """Whether saturating to the quantization's range already does what this clip would."""
-    least, most = (np.array(quant.limits) - quant.zero) * float(quant.scale)
-    return bool(least > low - quant.scale / 2 and most < high + quant.scale / 2)
+    least, most = ((end - quant.zero) * quant.scale.astype(np.float64) for end in quant.limits)
+    return bool(np.all((least > low - quant.scale / 2) & (most < high + quant.scale / 2)))
 
 
 def fuse_qdq(graph: Graph) -> Graph:

@@ -1,0 +1,79 @@
+"""Unusual graphs, each of which once gave a wrong result or no result."""
+
+import numpy as np
+
+from edgewright.codegen import generate
+from edgewright.ir import Graph, Quant, constant, evaluate, placeholder
+from edgewright.ir.attention import attention
+from edgewright.ir.control import branch
+from edgewright.ir.elementwise import add, clip, convert, neg
+from edgewright.ir.linear import Window, conv, matmul
+from edgewright.ir.movement import concat, expand, reshape, transpose
+from edgewright.ir.norms import instance_norm
+from edgewright.ir.reductions import reduce, softmax
+from edgewright.ir.resize import Sampling, resize
+from edgewright.passes import simplify
+from edgewright.passes.qdq import fuse_qdq
+from edgewright.targets.cpu import Cpu
+from kernels.harness import Cases, some_isas
+
+
+@some_isas("c", "avx2", "neon")
+def test_results_that_interleave_in_a_concatenation(isa):
+    cases = Cases(0)
+    x = cases.input(cases.normal(5, 6, 9, 1))
+    for y in (
+        reduce(x, "sum", [1]),
+        softmax(x, 1),
+        resize(x, {1: Sampling(6, 12)}),
+        instance_norm(x, None, None, 1e-3),
+        transpose(x, (0, 2, 1, 3)),
+    ):
+        cases.output(concat([neg(y), cases.input(cases.normal(*y.shape))], -1), y.op)
+    cases.check(isa)
+
+
+def test_a_subgraph_gets_the_kernels_that_a_graph_does():
+    x, condition = placeholder((1, 16, 12, 12)), placeholder((), bool)
+    w = constant(np.random.default_rng(0).standard_normal((16, 16, 1, 3), np.float32))
+
+    def layer():
+        return [conv(x, w, None, Window.of((1, 3), pads=[(0, 0), (1, 1)]))]
+
+    (y,) = branch(condition, layer, lambda: [x])
+    source = generate(Graph({"x": x, "condition": condition}, {"y": y}), Cpu("c")).source
+    assert "conv */" in source
+
+
+def test_a_concatenation_that_grows_a_thousand_times():
+    x = y = placeholder((1, 4))
+    for _ in range(1200):
+        y = concat([y, x], 0)
+    assert generate(Graph({"x": x}, {"y": add(y, y)}), Cpu("c")).arena_bytes < 3 * y.nbytes
+
+
+def test_heads_that_are_tiled_are_not_taken_for_repeated_ones():
+    cases = Cases(0)
+    q, pair = cases.input(cases.normal(1, 4, 3, 5)), cases.input(cases.normal(1, 2, 1, 3, 5))
+    tiled = reshape(expand(pair, (2, 2, 1, 3, 5)), q.shape)
+    graph = Graph(cases.inputs, {"y": attention(q, tiled, tiled)})
+    got, want = (evaluate(each, cases.arrays)["y"] for each in (simplify(graph), graph))
+    np.testing.assert_allclose(got, want, atol=1e-6)
+
+
+def test_a_clip_between_quantizations_by_channel():
+    cases, quant = Cases(0), Quant.of([[0.1, 0.2, 0.3]], [[-128, 0, 5]])
+    x = cases.input(cases.normal(20, 3))
+    graph = Graph(cases.inputs, {"y": convert(clip(convert(convert(x, quant), None), 0), quant)})
+    got, want = (evaluate(each, cases.arrays)["y"] for each in (fuse_qdq(graph), graph))
+    np.testing.assert_array_equal(got, want)
+
+
+def test_products_of_nothing():
+    cases, quant = Cases(0), Quant.of(0.1)
+    x = cases.input(np.ones((2, 3), np.int8), quant)
+    cases.output(matmul(x, constant(np.zeros((3, 0)), quant=quant)))
+    y = matmul(cases.input(cases.normal(2, 0)), constant(cases.normal(0, 40)), constant(cases.normal(40)))
+    cases.output(matmul(clip(y, 0), constant(cases.normal(40, 3))))
+    cases.outputs = simplify(Graph(cases.inputs, cases.outputs)).outputs
+    cases.check("c")
