@@ -20,9 +20,15 @@ from edgewright.simd.code import Span
 from edgewright.simd.index import Index, Pointer, Sum
 from edgewright.targets.cpu import Cpu
 
+MOST_TAPS, MOST_AT_EDGES = 96, 8192  # of a row, that are written out: for one pixel, and for all at the edges
+TAPS_A_TURN = 16  # of the loop over a wider window
+
 
 class Channelwise(Stage):
-    """Taps outside the image are left out: columns at build time, rows at run time."""
+    """Taps outside the image are left out: columns at build time, rows at run time.
+
+    That would take too much code for a `wide` window, which reads margins instead, in a loop over its taps.
+    """
 
     needs = Needs("blocks")
     channelwise = True
@@ -37,6 +43,11 @@ class Channelwise(Stage):
         self.kind = node.attrs.get("kind", "sum")
         self.source_width = node.inputs[0].shape[2]
         self.weight_bytes = self.filter.weights.nbytes if self.filter else 0
+        taps, pads = self.window.taps[1], self.window.pads[1]
+        at_edges = min(sum(pads) // self.window.strides[1], self.width) * taps
+        self.wide = taps > MOST_TAPS or at_edges > MOST_AT_EDGES
+        if self.wide:
+            self.needs = Needs("pixels", pads, identity(self.kind, np.dtype(np.float32)))
         vectors = -(-self.channels // self.isa.lanes)
         self.row_cycles, *self.tile = self._tile(-(-vectors // ways))
 
@@ -82,7 +93,7 @@ class Channelwise(Stage):
         def kind(tile: tuple[int, int]) -> tuple[int, int]:
             x, size = tile
             inside = x * stride >= left and (x + size - 1) * stride + span - left <= self.source_width
-            return size, -1 if inside else x
+            return size, -1 if inside or self.wide else x
 
         for (size, _), alike in itertools.groupby(
             zip(itertools.accumulate([0, *sizes]), sizes, strict=False), kind
@@ -93,7 +104,7 @@ class Channelwise(Stage):
 
     def emit(self, f: Frame, source: Rows | None, targets: Targets, rows: Span, channels: Span) -> None:
         assert source
-        length = channels[1] - channels[0]
+        length, across = channels[1] - channels[0], self.window.taps[1]
         pixels, vectors = self.tile if isinstance(length, Sum) else self._tile(-(-length // f.lanes))[1:]
         for y in f.loop(*rows):
             row_of, taps = source.under(f, self.window, y)
@@ -103,8 +114,9 @@ class Channelwise(Stage):
                     blocks = [channel + i * f.lanes for i in range(len(f.counts(count)))]
                     sums = [self._starts(f, block, size) for block in blocks]
                     for tap in f.loop(*taps):
-                        for block, lanes, totals in zip(blocks, f.counts(count), sums, strict=True):
-                            self._slide(f, row_of(tap), tap, x, block, lanes, totals)
+                        for turn in f.chunks(across, TAPS_A_TURN if self.wide else across):
+                            for block, lanes, totals in zip(blocks, f.counts(count), sums, strict=True):
+                                self._slide(f, row_of(tap), (tap, *turn), x, block, lanes, totals)
                     for pixel in range(size):
                         out.store((x + pixel, channel), [totals[pixel] for totals in sums], count)
 
@@ -118,24 +130,31 @@ class Channelwise(Stage):
         return [f.loads(bias, 1)[0] for _ in range(pixels)]
 
     def _slide(
-        self, f: Frame, row: View, tap: Index, x: Index, channel: Index, lanes: int, sums: list[Vec]
+        self,
+        f: Frame,
+        row: View,
+        taps: tuple[Index, Index, int],
+        x: Index,
+        channel: Index,
+        lanes: int,
+        sums: list[Vec],
     ) -> None:
-        """Adds one row of the window to the sums of adjacent pixels."""
-        window = self.window
+        """Adds to the sums of adjacent pixels. `taps` is a row of the window, a first column and a count."""
+        window, (tap, first, count) = self.window, taps
         weights: dict[int, Vec] = {}
         uses = sorted(
             (pixel * window.strides[1] + across * window.dilations[1], across, pixel)
-            for pixel, across in itertools.product(range(len(sums)), range(window.taps[1]))
+            for pixel, across in itertools.product(range(len(sums)), range(count))
         )
         for offset, alike in itertools.groupby(uses, lambda use: use[0]):
-            column = x * window.strides[1] - window.pads[1][0] + offset
+            column = x * window.strides[1] - window.pads[1][0] + first * window.dilations[1] + offset
             if not isinstance(column, Sum) and not 0 <= column < self.source_width:
                 continue
             value = f.load(row.at(column, channel), None if row.blocked else lanes)
             for _, across, pixel in alike:
                 if self.filter and across not in weights:
                     weights[across] = f.load(
-                        self._terms(channel) + (1 + tap * window.taps[1] + across) * f.lanes
+                        self._terms(channel) + (1 + tap * window.taps[1] + first + across) * f.lanes
                     )
                 if self.filter:
                     sums[pixel].set(f.op("fma", value, weights[across], sums[pixel]))
