@@ -247,3 +247,20 @@ def test_with_no_device_named_the_commands_say_where_they_looked(edge_here):
     assert "No device was named, so this is about this machine" in edge_here("status").err
     assert "about the emulator" in edge_here("rollback", "net", "--board", "rpi5", status=1).err
     assert "No device was named" not in edge_here("status", "--device", "local").err
+
+
+def test_the_app_restarts_whichever_file_replaces_its_model(edge_here, tmp_path):
+    (tmp_path / "edge.toml").write_text(
+        """model = "toy.onnx"\nafter_activate = 'echo $EDGE_MODEL >> "$HOME/restarts"'\n"""
+    )
+    toy().save(tmp_path / "nightly.edge")
+    toy(name="other").save(tmp_path / "other.edge")
+    assert "not used" not in edge_here("deploy", "nightly.edge").err
+    assert "not used: after_activate" in edge_here("deploy", "other.edge").err
+    assert (tmp_path / "home/restarts").read_text() == "toy\n"
+
+
+def test_a_name_that_the_locale_cannot_show_is_escaped(local, store):
+    local.deploy(toy(name="café")).close()
+    done = edge("status", "--remote-dir", store, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert done.returncode == 0 and r"caf\xe9" in done.stdout

@@ -4,6 +4,7 @@ A command's module is imported only when it runs, and imports the API inside its
 """
 
 import importlib
+import io
 import sys
 from typing import Any
 
@@ -48,6 +49,8 @@ class _Commands(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # as stderr does, where the locale lacks a character
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except (EdgeError, OSError, MemoryError) as error:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,7 +10,7 @@ import click
 from edgewright.cli.devices import PARALLEL, Bench, conclude
 from edgewright.cli.options import CONNECTING, shared
 from edgewright.cli.output import note, print_table, say
-from edgewright.cli.settings import Settings
+from edgewright.cli.settings import Settings, name_of
 
 if TYPE_CHECKING:
     from edgewright.api.device import Device
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from edgewright.devices.store import Installed
 
 WHICH = click.argument("which", metavar="[NAME]", required=False)
-_MODEL_ENDINGS = (".onnx", ".pt2", ".circle", ".tflite", ".edge")
 
 
 @click.command()
@@ -28,7 +26,7 @@ _MODEL_ENDINGS = (".onnx", ".pt2", ".circle", ".tflite", ".edge")
 @PARALLEL
 def status(settings: Settings, which: str | None, parallel: int) -> None:
     """Show the models on each device, or only NAME, with their active and earlier releases."""
-    name = _name_of(which) if which else click.get_current_context().params["name"]
+    name = name_of(which) if which else click.get_current_context().params["name"]
 
     def job(device: Device, outcome: Outcome) -> None:
         outcome.models = [_describe(m) for m in device.status() if m.release and name in (None, m.name)]
@@ -57,7 +55,7 @@ def rollback(settings: Settings, which: str | None, parallel: int) -> None:
 
     NAME is needed if a device holds several models and edge.toml names none.
     """
-    name = _name_of(which) if which else _configured_name(settings)
+    name = name_of(which) if which else _configured_name(settings)
     # The command in edge.toml restarts the app of that file's model, and of no other.
     flag = click.get_current_context().params["after_activate"]
     command = settings.after_activate if _configured_name(settings) in (None, name) else flag
@@ -81,7 +79,7 @@ def remove(settings: Settings, which: str | None, parallel: int) -> None:
 
     NAME is needed if a device holds several models and edge.toml names none.
     """
-    name = _name_of(which) if which else _configured_name(settings)
+    name = name_of(which) if which else _configured_name(settings)
 
     def job(device: Device, outcome: Outcome) -> None:
         outcome.models = [_describe(device.remove(name))]
@@ -105,17 +103,7 @@ def _on_each(settings: Settings, job: Callable[[Device, Outcome], None], paralle
 
 
 def _configured_name(settings: Settings) -> str | None:
-    return settings.name or (settings.model and _name_of(settings.model))
-
-
-def _name_of(text: str) -> str:
-    """A model's name, or the name that a deploy of that file gives."""
-    file = Path(text.rpartition(":")[0] if ".py:" in text else text)
-    if file.suffix.lower() == ".edge" and file.is_file():
-        from edgewright.package import Package
-
-        return Package.load(file).name
-    return file.stem if file.suffix.lower() in _MODEL_ENDINGS or ".py:" in text else text
+    return settings.name or (settings.model and name_of(settings.model))
 
 
 def _describe(model: Installed) -> dict[str, Any]:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from edgewright.targets.boards import Board
 
 CONFIG = "edge.toml"
+_MODEL_ENDINGS = (".onnx", ".pt2", ".circle", ".tflite", ".edge")
 # These describe the file's own model, and do not carry over to another.
 _MODEL_KEYS: Kinds = {
     **dict.fromkeys(["model", "name", "precision", "data", "labels", "tuning", "after_activate"], str),
@@ -77,11 +78,15 @@ class Settings:
         """`flags` holds only those that were given."""
         stored = read_config(config) if config else {}
         if "model" in flags and "model" in stored and not _same_model(flags["model"], stored["model"]):
-            if skipped := [key for key in _MODEL_KEYS if key in stored and key != "model"]:
+            unused = [key for key in _MODEL_KEYS if key in stored]
+            # Another file under the same name replaces the model that the app runs, so the app must restart.
+            if "after_activate" in unused and _deployed_name(flags) == _deployed_name(stored):
+                unused.remove("after_activate")
+            if skipped := [key for key in unused if key != "model"]:
                 note(
                     f"{config} is about {stored['model']}, so these keys are not used: {', '.join(skipped)}."
                 )
-            stored = {key: value for key, value in stored.items() if key not in _MODEL_KEYS}
+            stored = {key: value for key, value in stored.items() if key not in unused}
         tables = {key: stored.get(key, {}) | value for key, value in flags.items() if isinstance(value, dict)}
         return Settings(**{**stored, **flags, **tables})
 
@@ -227,6 +232,20 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def _same_model(a: str, b: str) -> bool:
     return Path(a).resolve() == Path(b).resolve()
+
+
+def _deployed_name(keys: Mapping[str, Any]) -> str:
+    return keys.get("name") or name_of(keys["model"])
+
+
+def name_of(text: str) -> str:
+    """A model's name, or the name that a deploy of that file gives."""
+    file = Path(text.rpartition(":")[0] if ".py:" in text else text)
+    if file.suffix.lower() == ".edge" and file.is_file():
+        from edgewright.package import Package
+
+        return Package.load(file).name
+    return file.stem if file.suffix.lower() in _MODEL_ENDINGS or ".py:" in text else text
 
 
 def parse_shape(name: str, shape: str | list[Any]) -> tuple[Any, ...]:
