@@ -1,11 +1,13 @@
 """Unusual graphs, each of which once gave a wrong result or no result."""
 
 import numpy as np
+import pytest
 
 from edgewright.codegen import generate
 from edgewright.ir import Graph, Quant, constant, evaluate, placeholder
 from edgewright.ir.attention import attention
 from edgewright.ir.control import branch
+from edgewright.ir.conv_transpose import conv_transpose, swap_filter
 from edgewright.ir.elementwise import add, clip, convert, neg
 from edgewright.ir.linear import Window, conv, matmul
 from edgewright.ir.movement import concat, expand, reshape, transpose
@@ -13,6 +15,7 @@ from edgewright.ir.norms import instance_norm
 from edgewright.ir.reductions import reduce, softmax
 from edgewright.ir.resize import Sampling, resize
 from edgewright.passes import simplify
+from edgewright.passes.edges import integer_edges
 from edgewright.passes.qdq import fuse_qdq
 from edgewright.targets.cpu import Cpu
 from kernels.harness import Cases, some_isas
@@ -77,3 +80,37 @@ def test_products_of_nothing():
     cases.output(matmul(clip(y, 0), constant(cases.normal(40, 3))))
     cases.outputs = simplify(Graph(cases.inputs, cases.outputs)).outputs
     cases.check("c")
+
+
+def test_attention_with_one_number_for_a_mask():
+    cases = Cases(0)
+    q = cases.input(cases.normal(1, 2, 3, 5))
+    cases.output(attention(q, q, q, cases.input(np.array(0.5, np.float32))))
+    cases.check("c")
+
+
+def test_an_input_that_is_turned_and_quantized_by_channel_stays_real():
+    x = placeholder((3, 3))
+    y = convert(transpose(x, (1, 0)), Quant.of([[0.1, 0.2, 0.3]]))
+    assert integer_edges(Graph({"x": x}, {"y": y})).inputs["x"] is x
+
+
+@pytest.mark.slow
+def test_transposed_convolutions_of_long_strides():
+    import torch
+
+    cases, wanted = Cases(0), []
+    for groups, taps, strides, pads, extra in (
+        (1, (64, 64), (32, 32), (16, 16), (0, 0)),
+        (4, (64, 64), (32, 32), (16, 16), (0, 0)),
+        (2, (5, 23), (9, 10), (1, 12), (3, 9)),
+    ):
+        x, w, bias = cases.normal(2, 4, 3, 4), cases.normal(4, 3, *taps), cases.normal(3 * groups)
+        window = Window.of(taps, strides, pads=[(each, each) for each in pads])
+        filters = swap_filter(constant(w), groups)
+        cases.output(conv_transpose(cases.input(x), filters, constant(bias), window, groups, extra=extra))
+        wanted.append(torch.conv_transpose2d(*map(torch.tensor, (x, w, bias)), strides, pads, extra, groups))
+    assert generate(Graph(cases.inputs, cases.outputs), Cpu("c")).source.count("\n") < 5000
+    for (_, got, evaluated), want in zip(cases.results("c"), wanted, strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-4)
+        np.testing.assert_allclose(evaluated, want, atol=1e-4)

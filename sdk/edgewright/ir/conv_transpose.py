@@ -13,8 +13,10 @@ import numpy as np
 
 from edgewright.ir.graph import Shape, Value, constant
 from edgewright.ir.linear import Window, conv, image_parts, image_shape
-from edgewright.ir.movement import concat, expand, reshape, sliced, transpose
+from edgewright.ir.movement import concat, expand, pad, reshape, sliced, transpose
 from edgewright.ir.operator import apply, composite, require
+
+MOST_PHASES = 64  # that may each be a convolution, with code of its own
 
 
 @dataclass(frozen=True)
@@ -78,30 +80,47 @@ def _interleaved(joined: Value, strides: Shape, channels_last: bool) -> Value:
     return reshape(transpose(split, order), image_shape(batch, space, channels, channels_last))
 
 
+def _runs_swapped(x: Value, axis: int, outer: int, inner: int) -> Value:
+    """An axis of [outer][inner][the rest], as [inner][outer][the rest]."""
+    if 1 in (outer, inner):
+        return x
+    split = reshape(x, (math.prod(x.shape[:axis]), outer, inner, math.prod(x.shape[axis:]) // outer // inner))
+    return reshape(transpose(split, (0, 2, 1, 3)), x.shape)
+
+
 @composite("conv_transpose")
 def _conv_transpose(
     x: Value, w: Value, bias: Value, window: Window, extra: Shape, groups: int, channels_last: bool
 ) -> Value:
     require(image_parts(w.shape, channels_last)[1] == window.taps, "the filter does not fit its window")
     sizes = output_space(image_parts(x.shape, channels_last)[1], window, extra)
-    counts = tuple(-(-size // stride) for size, stride in zip(sizes, window.strides, strict=True))
-    befores = [before for before, _ in window.pads]
-    phases = list(itertools.product(*map(_phases, window.taps, window.strides, window.dilations, befores)))
-    first_axis = 2 - channels_last
+    first_axis, befores, starts = 2 - channels_last, [before for before, _ in window.pads], [0] * len(sizes)
+    many = math.prod(window.strides) > MOST_PHASES and max(window.dilations) == 1
+    if many:
+        # With whole strides of taps, and the padding cut off afterwards, every phase reads the same inputs.
+        zeros = [(0, -taps % stride) for taps, stride in zip(window.taps, window.strides, strict=True)]
+        w = pad(w, [(0, 0)] * first_axis + zeros + [(0, 0)] * channels_last)
+        befores, starts = starts, befores
+    ends = [start + size for start, size in zip(starts, sizes, strict=True)]
+    counts = tuple(-(-end // stride) for end, stride in zip(ends, window.strides, strict=True))
+    taps = image_parts(w.shape, channels_last)[1]
+    phases = list(itertools.product(*map(_phases, taps, window.strides, window.dilations, befores)))
 
     def filter_of(phase: Sequence[_Phase]) -> Value:
         taps = (slice(part.taps.start, None, part.taps.step) for part in phase)
         return sliced(w, dict(enumerate(taps, first_axis)))
 
-    if groups == 1 and len({tuple(part.reads for part in phase) for phase in phases}) == 1:
+    if (groups == 1 or many) and len({tuple(part.reads for part in phase) for phase in phases}) == 1:
         # Every phase reads the same inputs, so one wide convolution makes them all.
         filters, biases = concat([filter_of(phase) for phase in phases], 0), concat([bias] * len(phases), 0)
-        joined = _phase_conv(x, filters, biases, phases[0], counts, 1, channels_last)
+        filters, biases = (_runs_swapped(terms, 0, len(phases), groups) for terms in (filters, biases))
+        joined = _phase_conv(x, filters, biases, phases[0], counts, groups, channels_last)
+        joined = _runs_swapped(joined, joined.rank - 1 if channels_last else 1, groups, len(phases))
     else:
         parts = [_phase_conv(x, filter_of(p), bias, p, counts, groups, channels_last) for p in phases]
         joined = concat(parts, -1 if channels_last else 1)
     image = _interleaved(joined, window.strides, channels_last)
-    return sliced(image, dict(enumerate(map(slice, sizes), first_axis)))
+    return sliced(image, dict(enumerate(map(slice, starts, ends), first_axis)))
 
 
 def swap_filter(w: Value, groups: int) -> Value:

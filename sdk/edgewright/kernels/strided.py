@@ -38,7 +38,7 @@ def _views(x: Value, depth: int = 6) -> list[tuple[Value, View]]:
 
 
 def contiguous(view: View, axis: int = -1) -> bool:
-    return view.strides[axis] == 1 or view.shape[axis] == 1
+    return not view.shape or view.strides[axis] == 1 or view.shape[axis] == 1
 
 
 def reads_views(op: str, accepts: Accepts, takes: Callable[[Node], bool] = all_floats) -> None:

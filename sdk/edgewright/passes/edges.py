@@ -14,7 +14,7 @@ def integer_edges(graph: Graph) -> Graph:
     inputs, swapped = dict(graph.inputs), {}
     for name, x in graph.inputs.items():
         quants = _roundings(graph, x)
-        if not x.quant and len(quants) == 1 and (quant := quants.pop()):
+        if not x.quant and len(quants) == 1 and (quant := quants.pop()) and not quant.scale.ndim:
             inputs[name] = swapped[x] = placeholder(x.shape, name=x.name, quant=quant)
 
     def visit(node: Node, given: list[Value]) -> list[Value] | None:

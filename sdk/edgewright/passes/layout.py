@@ -188,7 +188,7 @@ class _Propagation:
             )
             return sum(self.cost(x, order) for x in operands) + later
 
-        return min(orders or [wanted], key=moved)
+        return min(dict.fromkeys(orders or [wanted]), key=moved)
 
     def reshape(self, x: Value, y: Value) -> None:
         groups = list(_groups(x.shape, y.shape))
