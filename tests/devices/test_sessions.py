@@ -1,5 +1,6 @@
 """A model in a runner: on this machine, in the emulator and behind sshd."""
 
+import contextlib
 import os
 import threading
 from dataclasses import replace
@@ -49,21 +50,38 @@ def test_the_runner_needs_at_most_4_mb_beyond_the_weights_and_the_arena(local):
     assert package.manifest.weights_bytes < session.peak_memory() <= needed + 4e6
 
 
+@contextlib.contextmanager
+def one_core():
+    """For the processes that this thread starts meanwhile."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 def test_a_device_with_fewer_cores_than_the_board_runs_a_thread_on_each(local, store):
     def tasks():
         return sum(len(list(Path(f"/proc/{pid}/task").iterdir())) for pid in processes_in(store))
 
-    package, cores = toy(3), os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(cores)})
-    try:
+    package = toy(3)
+    with one_core():
         session = local.deploy(package)
-    finally:
-        os.sched_setaffinity(0, cores)
     np.testing.assert_array_equal(session.run(X)["y"], 3 * X)
     assert (package.manifest.threads, session.threads) == (2, 1)
     by_default = tasks()
     session.load(threads=2)
     assert (session.threads, tasks()) == (2, by_default + 1)
+
+
+@pytest.mark.slow
+def test_the_emulator_runs_the_boards_threads_whatever_cores_the_host_has(store):
+    with ew.connect("emulator", remote_dir=store) as emulator:
+        with one_core():
+            session = emulator.open(toy(board="rpi5"))
+        session.load()
+        assert session.threads == 2
 
 
 def test_steps_and_the_arena(local):

@@ -61,6 +61,8 @@ class RemoteSession:
         """Opens the model anew, with a zero state, and returns the milliseconds that this took."""
         if threads is not None and not 1 <= threads <= _MAX_THREADS:
             raise InputError(f"A session has 1 to {_MAX_THREADS} threads, not {threads}.")
+        if self.device == "emulator":  # it stands for the board, whatever cores this host has
+            threads = threads or self.package.manifest.threads
         self._steps = None
         reply = self._runner.call(Kind.LOAD, threads or 0, profiling)
         ticks, self._steps, self.threads = struct.unpack("<QQQ", reply)
