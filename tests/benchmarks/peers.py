@@ -76,7 +76,9 @@ class Onnxruntime(Peer):
         else:
             samples = iter(case.samples())
             reader = type("Reader", (), {"get_next": lambda self: next(samples, None)})()
-            options = {"activation_type": q.QuantType.QUInt8, "weight_type": q.QuantType.QInt8}
+            # Arm's dot product is signed, and x86's unsigned.
+            activations = q.QuantType.QUInt8 if platform.machine() == "x86_64" else q.QuantType.QInt8
+            options = {"activation_type": activations, "weight_type": q.QuantType.QInt8}
             q.quantize_static(path, path, reader, q.QuantFormat[form], per_channel=True, **options)
         if not any("Quantize" in node.op_type for node in onnx.load(path).graph.node):
             raise ValueError("nothing was quantized")

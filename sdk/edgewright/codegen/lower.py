@@ -20,6 +20,7 @@ from edgewright.ir.reductions import reduce
 from edgewright.ir.rewrite import decompose, remake, rewrite, transform
 from edgewright.kernels.registry import LOWERINGS
 from edgewright.passes import channels_last
+from edgewright.passes.dead_integer_channels import remove_dead_integer_channels
 from edgewright.simd import INSTRUCTION_SETS
 from edgewright.targets.cpu import Cpu
 
@@ -31,6 +32,7 @@ def lower(graph: Graph, cpu: Cpu) -> tuple[Graph, Quants]:
     isa = INSTRUCTION_SETS[cpu.isa]
     graph = channels_last(decompose(channels_last(graph), runs))
     graph = products.half_products(graph, isa)
+    graph = remove_dead_integer_channels(graph, max(isa.lanes, 4))
     if "int8" in isa.multipliers:
         graph = _stored_as(graph, isa.multipliers["int8"].activation)
     graph, quants = _spelled_out(graph, cpu)

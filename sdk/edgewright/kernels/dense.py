@@ -15,7 +15,7 @@ from edgewright.kernels.tile import Prefetcher, accumulate, choose_tile, tiles
 from edgewright.kernels.view import View
 from edgewright.simd.builder import Vec
 from edgewright.simd.code import Span
-from edgewright.simd.index import Index
+from edgewright.simd.index import Index, least, most
 from edgewright.simd.isa import InstructionSet, Multiplier
 from edgewright.targets.cpu import Cpu
 
@@ -47,8 +47,8 @@ class Dense(Stage):
             self.multiplier = long
         self.steps = taps * runs * -(-length // self.multiplier.depth)
         self.unrolled = self.steps <= UNROLLED_STEPS
-        # Rows outside the image are skipped, unless the bias counts on the zero point being there.
-        fill_row = any(self.window.pads[0]) and (self.unrolled or self.filter.zero != 0)
+        # Rows outside the image are skipped, but straight-line code reads a row of zero points there.
+        fill_row = any(self.window.pads[0]) and self.unrolled
         layout = "planes" if self.filter.planar else "pixels"
         self.needs = Needs(layout, self.window.pads[1], self.filter.zero, fill_row)
         self.weight_bytes = self.filter.weights.nbytes // (2 if self.filter.bits == 4 else 1)
@@ -86,10 +86,29 @@ class Dense(Stage):
         self.panels = Panels(f, self.multiplier, weights, self.tile_vectors * f.lanes, scales, filter.bits)
         self.panel_tiles = band * -(-self.width // self.tile_rows)
         self.ahead: Prefetcher | None = None
-        bias = filter.bias
-        if filter.zero:
-            bias = (bias - filter.zero * filter.weights.sum((1, 2, 3), np.int64)).astype(np.int32)
-        self.bias = f.pack(padded(bias.reshape(groups, columns), 1, self.panels.lanes))
+        biases = self._biases().reshape(-1, groups, columns)
+        self.bias = f.pack(padded(biases, 2, self.panels.lanes))
+
+    def _biases(self) -> Array:
+        """Less the zero point's part of the sum. Rows near an edge, which skip taps, have their own."""
+        filter, window = self.filter, self.window
+        self.top, self.last_inner = 0, self.height - 1
+        if not filter.zero:
+            return filter.bias
+        assert self.source
+        rows = np.arange(self.height)[:, None] * window.strides[0] - window.pads[0][0]
+        rows = rows + np.arange(window.taps[0]) * window.dilations[0]
+        read = np.ones(rows.shape, bool)
+        if filter.window and not self.needs.fill_row:
+            read = (rows >= 0) & (rows < self.source.shape[2 if filter.planar else 1])
+        inner = np.flatnonzero(read.all(1))
+        self.top, self.last_inner = (int(inner[0]), int(inner[-1])) if inner.size else (self.height - 1,) * 2
+        read = np.delete(read, range(self.top + 1, self.last_inner + 1), 0)
+        return (filter.bias - filter.zero * (read @ filter.weights.sum((2, 3), np.int64).T)).astype(np.int32)
+
+    def _bias_row(self, y: Index) -> Index:
+        above = least(y, self.top) if self.top else 0
+        return above + (most(y - self.last_inner, 0) if self.last_inner < self.height - 1 else 0)
 
     def begin_slab(self, f: Frame, column: Index, count: int, group: Index = 0) -> None:
         if self.panel_tiles > 1:
@@ -126,7 +145,7 @@ class Dense(Stage):
         m, panels = self.multiplier, self.panels
         under, out = source.under(f, self.window, y), targets(y)
         vectors = len(f.counts(count))
-        bias = f.hold(self.bias + (group * panels.columns + column))
+        bias = f.hold(self.bias + ((self._bias_row(y) * self.groups + group) * panels.columns + column))
         scaled_last = panels.scales is not None and panels.blocks == 1
         long = is_long(m, self.runs[0, 0].size)
         bias_last = scaled_last or long or m.sums is not None
