@@ -6,7 +6,7 @@ import pytest
 from edgewright.codegen import generate
 from edgewright.ir import Graph, Quant, constant, evaluate, placeholder
 from edgewright.ir.attention import attention
-from edgewright.ir.control import branch
+from edgewright.ir.control import loop
 from edgewright.ir.conv_transpose import conv_transpose, swap_filter
 from edgewright.ir.elementwise import add, clip, convert, neg
 from edgewright.ir.linear import Window, conv, matmul
@@ -37,15 +37,25 @@ def test_results_that_interleave_in_a_concatenation(isa):
 
 
 def test_a_subgraph_gets_the_kernels_that_a_graph_does():
-    x, condition = placeholder((1, 16, 12, 12)), placeholder((), bool)
-    w = constant(np.random.default_rng(0).standard_normal((16, 16, 1, 3), np.float32))
+    cases, window = Cases(0), Window.of((1, 3), pads=[(0, 0), (1, 1)])
+    w, mix = constant(cases.normal(16, 16, 1, 3) / 7), constant(cases.normal(12, 12) / 3)
 
-    def layer():
-        return [conv(x, w, None, Window.of((1, 3), pads=[(0, 0), (1, 1)]))]
+    def step(_, x):
+        return [constant(True), matmul(clip(conv(x, w, None, window), 0), mix)]
 
-    (y,) = branch(condition, layer, lambda: [x])
-    source = generate(Graph({"x": x, "condition": condition}, {"y": y}), Cpu("c")).source
-    assert "conv */" in source
+    cases.output(loop(step, [cases.input(cases.normal(1, 16, 12, 12))], 3)[1])
+    assert "conv */" in generate(Graph(cases.inputs, cases.outputs), Cpu("c")).source
+    cases.check("c", 2)
+
+
+@some_isas("avx512-vnni", "neon-dot")
+def test_a_real_join_of_signed_and_unsigned_bytes_stays_real(isa):
+    cases = Cases(0)
+    x = cases.input(cases.normal(5, 4))
+    joined = concat([convert(x, Quant.of(0.1)), convert(x, Quant.of(0.1, 128, np.uint8))], 1)
+    w = constant(cases.rng.integers(-3, 4, (8, 3)), quant=Quant.of(0.5))
+    cases.output(matmul(joined, w, constant(cases.normal(3))))
+    cases.check(isa)
 
 
 def test_a_concatenation_that_grows_a_thousand_times():

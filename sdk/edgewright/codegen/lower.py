@@ -75,6 +75,9 @@ def _stored_as(graph: Graph, dtype: np.dtype) -> Graph:
             return None
         if only_moves(node) and (node.op != "concat" or len({value.quant for value in inputs}) == 1):
             return apply_many(node.op, inputs, node.attrs)
+        if node.op == "concat" and not node.output.quant:
+            # Parts that differed only in sign are now alike, which would make their join an integer.
+            return [convert(remake(node, inputs)[0], None)]
         quants = [
             value.quant if None in graph.users[value] else flipped(value.quant) for value in node.outputs
         ]
