@@ -234,6 +234,11 @@ def test_it_says_when_integers_are_not_faster(trained):
     [
         ({"data": None}, "needs real samples"),
         ({"data": np.zeros((1, 3, 12, 12), np.float32)}, "holds one"),
+        ({"data": np.zeros((64, 3, 12, 12), np.float32)}, "all 64 samples are the same"),
+        (
+            {"data": [np.arange(432, dtype=np.float32).reshape(1, 3, 12, 12)] * 8},
+            "all 8 samples are the same",
+        ),
         ({"precision": "int7"}, "int8, int16, int4"),
         ({"budget": "good"}, "25dB"),
         ({"budget": 0.5}, "needs a unit"),

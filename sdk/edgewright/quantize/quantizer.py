@@ -117,6 +117,11 @@ def _split(
             "give about 64"
         )
     order = np.random.default_rng(0).permutation(len(data)).tolist()
+    if _all_alike(data.pick(order)):
+        raise InputError(
+            f"all {len(data)} samples are the same, so none is left to check the budget on: "
+            "give about 64 different, real ones"
+        )
     labelled = budget.top1_points is not None
     if labelled and data.labels is None:
         raise InputError(
@@ -128,6 +133,11 @@ def _split(
         held = min(max(held, len(data) - 64), MOST_LABELLED)
     labels = data.labels[order[:held]] if labelled and data.labels is not None else None
     return data.pick(order[held:][:MOST_CALIBRATION]), data.pick(order[:held]), labels
+
+
+def _all_alike(samples: Sequence[Mapping[str, Array]]) -> bool:
+    first = samples[0]
+    return all(np.array_equal(sample[name], first[name]) for sample in samples for name in first)
 
 
 def _refusal(search: Search, plan: Plan) -> str:
