@@ -226,7 +226,7 @@ def test_a_budget_that_cannot_be_met_fails(trained, all_integer):
 def test_it_says_when_integers_are_not_faster(trained):
     model, data, _ = trained
     assert not quantize(model, data, board="rpi5").quantization.notes
-    assert "not faster" in quantize(model, data, board="rpi4").quantization.notes[0]
+    assert "not faster" in quantize(model, data, board="riscv64").quantization.notes[0]
 
 
 @pytest.mark.parametrize(
