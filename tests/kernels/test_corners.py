@@ -12,6 +12,7 @@ from edgewright.ir.elementwise import add, clip, convert, neg
 from edgewright.ir.linear import Window, conv, matmul
 from edgewright.ir.movement import concat, expand, reshape, transpose
 from edgewright.ir.norms import instance_norm
+from edgewright.ir.operator import apply
 from edgewright.ir.reductions import reduce, softmax
 from edgewright.ir.resize import Sampling, resize
 from edgewright.passes import simplify
@@ -124,3 +125,11 @@ def test_transposed_convolutions_of_long_strides():
     for (_, got, evaluated), want in zip(cases.results("c"), wanted, strict=True):
         np.testing.assert_allclose(got, want, atol=1e-4)
         np.testing.assert_allclose(evaluated, want, atol=1e-4)
+
+
+def test_a_state_leaves_in_the_integers_that_it_enters_in():
+    state = placeholder((4,), name="h")
+    doubled = apply("add", *[convert(state, Quant.of(0.1))] * 2, quant=Quant.of(0.2, 5))
+    graph = integer_edges(Graph({"h": state}, {"next": convert(doubled, None)}, states={"h": "next"}))
+    assert graph.outputs["next"].quant == graph.inputs["h"].quant
+    assert evaluate(graph, {"h": np.int8([1, 2, -3, 40])})["next"].tolist() == [2, 4, -6, 80]

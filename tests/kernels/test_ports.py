@@ -8,7 +8,8 @@ import pytest
 from edgewright.ir import Quant, constant
 from edgewright.ir.linear import Window, conv, matmul
 from edgewright.simd import INSTRUCTION_SETS
-from kernels import test_layers, test_vectors
+from edgewright.targets.cpu import Cpu
+from kernels import harness, test_layers, test_vectors
 from kernels.harness import BOARDS, PORTS, Cases, some_isas
 from kernels.test_layers import any_plan, quantized  # noqa: F401 (a fixture)
 
@@ -52,3 +53,12 @@ def test_byte_tiles(isa):
     y = conv(quantized(cases, y, wide=False), weights(6, 3, 3, 1), None, window, 6, True)
     cases.output(quantized(cases, y))
     cases.check(isa, tolerance=0)
+
+
+@pytest.mark.slow
+def test_a_microcontrollers_plan_keeps_within_its_arena(monkeypatch):
+    monkeypatch.setattr(harness, "Cpu", lambda isa: Cpu(isa, 0, 0))
+    cases = Cases(8)
+    for _ in range(10):
+        test_layers.network(cases, integers=True)
+    cases.check("arm-dsp", tolerance=0)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from edgewright.ir.elementwise import convert
 from edgewright.ir.graph import Graph, Node, Quant, Value, placeholder
 from edgewright.ir.operator import apply
 from edgewright.ir.rewrite import transform
@@ -23,8 +24,10 @@ def integer_edges(graph: Graph) -> Graph:
             return None
         return [x] if node.op == "convert" else [apply(node.op, x, **node.attrs)]
 
-    outputs = transform(graph, visit).outputs
-    return replace(graph, inputs=inputs, outputs={name: _before_floats(y) for name, y in outputs.items()})
+    outputs = {name: _before_floats(y) for name, y in transform(graph, visit).outputs.items()}
+    # The caller hands a state back as it is, so it must go out in the integers that it comes in.
+    outputs |= {out: convert(outputs[out], inputs[name].quant) for name, out in graph.states.items()}
+    return replace(graph, inputs=inputs, outputs=outputs)
 
 
 def _roundings(graph: Graph, x: Value) -> set[Quant | None]:
