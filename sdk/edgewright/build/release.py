@@ -153,9 +153,11 @@ def _allowed(name: str, value: Value, check: SelfCheck, share: float) -> float:
     numbers = np.stack([run[name] for run in check.outputs]).astype(np.float64)
     if value.quant:
         numbers -= value.quant.spread(value.shape)[1]
-    allowed = share * (float(np.abs(numbers[np.isfinite(numbers)]).max(initial=0)) or 1e-3)
+    parts = [part for part in check.criteria.parts if part.output == name]
+    least = max((part.least for part in parts), default=0)
+    allowed = share * (float(np.abs(numbers[np.isfinite(numbers)]).max(initial=least)) or 1e-3)
     if share < INEXACT_TOLERANCE:
         return allowed
     # On noise, an output such as a detector's scores may be all but zero. Then its usual spread counts.
-    usual = [part.power**0.5 / part.scale for part in check.criteria.parts if part.output == name]
+    usual = [part.power**0.5 / part.scale for part in parts]
     return max(allowed, max(usual, default=0) / 2) + (2 if value.quant else 0)

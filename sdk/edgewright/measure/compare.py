@@ -83,7 +83,7 @@ def _judge(part: Part, budget: float | None, wanted: Sequence[Outputs], got: Seq
     else:
         largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
         # A part that is all zeros has no size of its own, and is judged as if it were 0.001.
-        error = float(differences(expected, actual).max()) / (largest or 1e-3)
+        error = float(differences(expected, actual).max()) / (max(largest, part.least) or 1e-3)
         if not np.isfinite(error):
             return Verdict(part.name, False, None, snr, "a NaN or an infinity on one side only")
         ok = error <= FLOAT_TOLERANCE

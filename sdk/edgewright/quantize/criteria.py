@@ -16,6 +16,8 @@ from edgewright.ir.operator import OPERATORS
 DEFAULT_SNR_DB = 20.0
 MOST_PARTS = 32  # of one output
 EXACT_DB = 200.0  # stands for no error at all, since JSON has no infinity
+# Runtimes compute a sigmoid to within 1e-7, however small it is. On noise, a detector gives only small ones.
+LEAST_PROBABILITY = 0.01
 
 Outputs = Mapping[str, Array]
 
@@ -33,6 +35,7 @@ class Part:
     scale: float = 1.0  # of a quantized output
     zero: int = 0
     power: float = 0.0  # its signal on the samples that the model was quantized with
+    least: float = 0.0  # stands for its largest value, where that is smaller
 
     def take(self, runs: Sequence[Outputs]) -> Array:
         """The part's real numbers, as [run, element]."""
@@ -112,10 +115,27 @@ def _parts(name: str, value: Value) -> list[Part]:
         cuts = [0, *(np.flatnonzero(np.diff(origins[:period])) + 1).tolist(), period]
         if len(cuts) <= MOST_PARTS + 1:
             break
+    least = LEAST_PROBABILITY if _holds_probabilities(value) else 0.0
     return [
-        Part(name + _label(value, period, start, stop), name, period, start, stop, discrete, scale, zero)
-        for start, stop in itertools.pairwise(cuts)
+        Part(name + _label(value, period, *cut), name, period, *cut, discrete, scale, zero, least=least)
+        for cut in itertools.pairwise(cuts)
     ]
+
+
+def _holds_probabilities(value: Value) -> bool:
+    """Whether it is sigmoids, perhaps moved, joined, averaged or multiplied together."""
+    seen, waiting = {value}, [value]
+    while waiting:
+        node = waiting.pop().node
+        if not node:
+            continue
+        if node.op == "sigmoid":
+            return True
+        product = node.op == "mul" and all(each.op in ("sigmoid", "slice") for each in node.inputs)
+        if product or node.op in ("mean", "resize", "pool") or OPERATORS[node.op].kind == "movement":
+            waiting += set(node.inputs) - seen
+            seen.update(node.inputs)
+    return False
 
 
 def _origins(value: Value, joins: int) -> Array:
