@@ -30,12 +30,24 @@ class Finished:
     def json(self):
         return json.loads(self.out)
 
+    @property
+    def imported(self):
+        """The top-level packages that PYTHONPROFILEIMPORTTIME listed."""
+        lines = (line for line in self.err.splitlines() if line.startswith("import time:"))
+        return {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
+
 
 @pytest.fixture
 def user_environment(tmp_path):
     """For a process of its own, whose releases on `local` and `emulator` stay inside the test's folder."""
     (tmp_path / "home").mkdir(exist_ok=True)
     return os.environ | {"HOME": str(tmp_path / "home")}
+
+
+@pytest.fixture
+def shell_environment(user_environment):
+    """With the `edge` and the `python` of these tests on the path."""
+    return user_environment | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 
 
 @pytest.fixture

@@ -32,6 +32,8 @@ BAD = {
     "shape of no input": ("build net.onnx --shape z=1x24", "no input 'z'"),
     "shape that is set": ("build net.onnx --shape x=1x25", "1x24"),
     "shape that is none": ("build net.onnx --shape x=big", "1x3x224x224"),
+    "shape of size 0": ("build open.onnx --shape x=1x0", "1x0"),
+    "one shape of size 0": ("build open.onnx --shape x=1x4/0x4", "0x4"),
     "state of no output": ("build net.onnx --state x=z", "no output 'z'"),
     "state of another shape": ("build net.onnx --state x=y", "cannot be the next value"),
     "fixed to words": ("build net.onnx --fix x=many", "numbers or a .npy"),
@@ -41,6 +43,9 @@ BAD = {
     "input missing": ("run net.onnx -i absent.npz", "absent.npz"),
     "output over input": ("run net.onnx -i in.npz -o in.npz", "would destroy"),
     "output over model": ("convert net.onnx -o net.onnx", "would destroy"),
+    "quantized over model": ("quantize net.onnx --data in.npz -o net.onnx", "would destroy"),
+    "installer over factory": ("build net.py:make --installer -o net.py", "would destroy"),
+    "output over model at home": ("convert ~/../net.onnx -o net.onnx", "would destroy"),
     "output ending": ("convert net.onnx -o net.xyz", "must end in"),
     "package ending": ("build net.onnx -o net.zip", "must end in"),
     "output under a file": ("build net.onnx -o in.npz/net.edge", "Cannot write"),
@@ -54,6 +59,7 @@ BAD = {
 def files(tmp_path):
     onnx.save(dense(), tmp_path / "net.onnx")
     onnx.save(parse("net (float[2] x) => (float[2] y) { y = mine.Frobnicate(x) }"), tmp_path / "strange.onnx")
+    onnx.save(parse("net (float[m, n] x) => (float[m, n] y) { y = Relu(x) }"), tmp_path / "open.onnx")
     for name in ("cut.onnx", "cut.edge", "weights.pth"):
         (tmp_path / name).write_bytes(DIGITS.read_bytes()[:5000])
     for name in ("empty.onnx", "net.py"):

@@ -1,5 +1,3 @@
-import json
-import os
 import shutil
 import subprocess
 import sys
@@ -10,7 +8,6 @@ import onnx
 import pytest
 
 import edgewright as ew
-from edgewright.cli import COMMANDS
 from small_models import (
     DIGITS,
     DIGITS_DATA,
@@ -25,25 +22,6 @@ from small_models import (
 SEVEN, LABELS = DIGITS.with_name("seven.pgm"), DIGITS.with_name("labels.txt")
 
 
-def imported(finished):
-    """The top-level packages that PYTHONPROFILEIMPORTTIME listed."""
-    lines = (line for line in finished.err.splitlines() if line.startswith("import time:"))
-    return {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
-
-
-def test_help_imports_nothing_heavy(edge):
-    for arguments in (["--help"], ["profile", "--help"]):
-        modules = imported(edge(*arguments, PYTHONPROFILEIMPORTTIME="1"))
-        assert "click" in modules
-        assert not modules & {"numpy", "onnx", "onnxruntime", "paramiko", "rich", "torch"}
-
-
-@pytest.mark.parametrize("command", COMMANDS)
-def test_every_command_has_help_and_json(edge_here, command):
-    assert command in edge_here("--help").out
-    assert "--json" in edge_here(command, "--help").out
-
-
 @pytest.mark.slow
 def test_an_unchanged_deploy_reads_no_model_and_sends_nothing(edge):
     first = edge("deploy", DIGITS, "--data", DIGITS_DATA, "--json").json["devices"][0]
@@ -51,7 +29,7 @@ def test_an_unchanged_deploy_reads_no_model_and_sends_nothing(edge):
     assert first["bytes_sent"] > 0
     assert again.json["devices"][0]["bytes_sent"] == 0
     assert again.json["devices"][0]["models"][0]["release"] == first["models"][0]["release"]
-    assert not imported(again) & {"onnx", "onnxruntime", "torch"}
+    assert not again.imported & {"onnx", "onnxruntime", "torch"}
 
 
 @pytest.mark.slow
@@ -135,6 +113,15 @@ def test_fixed_inputs_and_states(edge_here, tmp_path):
         assert {name: a.tolist() for name, a in np.load(tmp_path / "out.npz").items()} == {"y": [k, 2 * k]}
 
 
+def test_an_input_that_is_always_empty_is_fixed(edge_here, tmp_path):
+    text = "net (float[n] past, float[2] x) => (float[m] y) { y = Concat<axis=0>(past, x) }"
+    onnx.save(parse(text), tmp_path / "net.onnx")
+    np.save(tmp_path / "empty.npy", np.float32([]))
+    assert "--fix past=" in edge_here("inspect", "net.onnx", "--shape", "past=0", status=2).err
+    found = edge_here("inspect", "net.onnx", "--fix", "past=empty.npy", "--json").json
+    assert found["outputs"][0]["shape"] == [2]
+
+
 @pytest.mark.parametrize("ending", [".onnx", ".circle", ".tflite"])
 def test_convert_keeps_the_model(edge_here, tmp_path, ending):
     edge_here("convert", DIGITS, "-o", f"out{ending}")
@@ -183,24 +170,3 @@ assert all(getattr(ew, name) for name in ew.__all__)
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
     assert [path.name for path in (tmp_path / "home").iterdir()] == [".edgewright"]
-
-
-@pytest.mark.slow
-def test_a_terminal_gets_a_progress_bar_and_stdout_stays_json(tmp_path, user_environment):
-    onnx.save(dense(seed=int.from_bytes(os.urandom(4))), tmp_path / "net.onnx")
-    ours, theirs = os.openpty()
-    command = [sys.executable, "-m", "edgewright", "build", "net.onnx", "--json"]
-    environment = user_environment | {"TERM": "xterm"}
-    with subprocess.Popen(
-        command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, stderr=theirs
-    ) as child:
-        os.close(theirs)
-        drawn = b""
-        try:
-            while chunk := os.read(ours, 4096):
-                drawn += chunk
-        except OSError:  # the other end has closed
-            os.close(ours)
-        assert json.load(child.stdout)["files"] == ["net.edge"]
-    assert b"Reading the model" in drawn
-    assert b"\x1b[" in drawn

@@ -37,8 +37,10 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:  # a shell is completing
+                return None
             from edgewright.files import suggest
 
             ctx.fail(f"There is no command {cmd_name!r}. {suggest(cmd_name, COMMANDS)}")

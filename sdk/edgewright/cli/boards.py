@@ -2,14 +2,12 @@
 
 from dataclasses import asdict
 
-import click
-
-from edgewright.cli.options import shared
+from edgewright.cli.options import command, shared
 from edgewright.cli.output import print_json, print_table
 from edgewright.cli.settings import Settings
 
 
-@click.command()
+@command("edge boards")
 @shared(use_config=False)
 def boards(settings: Settings) -> None:
     """List the known boards. --board also takes a TOML file of your own."""

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from edgewright.cli.options import BUILDING, PATH, WEIGHTS, shared
+from edgewright.cli.options import BUILDING, PATH, WEIGHTS, command, shared
 from edgewright.cli.output import report_files
+from edgewright.cli.progress import progress
 from edgewright.cli.settings import Settings
 from edgewright.errors import InputError
 
@@ -14,7 +15,10 @@ if TYPE_CHECKING:
     from edgewright.api.building import Weights
 
 
-@click.command()
+@command(
+    "edge build net.onnx --board rpi5 -o net.edge",
+    "edge build net.onnx --board cortex-m4 -o firmware/libnet.a",
+)
 @click.option(
     "-o", "--output", type=PATH, help="X.edge, or a library: libX.a or libX.so. Default: NAME.edge."
 )
@@ -35,6 +39,7 @@ def build(settings: Settings, output: Path | None, installer: bool, weights: "We
         raise InputError(f"Cannot write {output}: its name must end in .edge, .a or .so.")
     package = settings.package()
     output = output or Path(f"{package.name}.{'run' if installer else 'edge'}")
+    progress("Writing")
     if installer:
         from edgewright.api.fleet import write_installer
 
@@ -53,17 +58,16 @@ def _library(settings: Settings, output: Path, weights: "Weights") -> None:
 
     if settings.runtime not in (None, "native"):
         raise InputError(f"A library holds generated C, so it cannot use the {settings.runtime} runtime.")
-    with settings.progress.shown() as progress:
-        model = settings.recipe.model
-        progress("Compiling", 0, 0)
-        files = export_library(
-            model,
-            output,
-            settings.board or "host",
-            settings.threads,
-            weights=weights,
-            tuning=settings.tuning,
-            toolchain=settings.toolchain,
-            verify=not settings.no_verify,
-        )
+    model = settings.recipe.model
+    progress("Compiling")
+    files = export_library(
+        model,
+        output,
+        settings.board or "host",
+        settings.threads,
+        weights=weights,
+        tuning=settings.tuning,
+        toolchain=settings.toolchain,
+        verify=not settings.no_verify,
+    )
     report_files(files, model.graph.notes, settings.json)

@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from edgewright.cli.options import PATH, QUANTIZING, READING, WEIGHTS, shared
+from edgewright.cli.options import PATH, QUANTIZING, READING, WEIGHTS, command, shared
 from edgewright.cli.output import report_files
+from edgewright.cli.progress import progress
 from edgewright.cli.settings import Settings
 
 if TYPE_CHECKING:
     from edgewright.api.building import Weights
 
 
-@click.command()
+@command("edge convert net.onnx -o net.circle", "edge convert net.onnx --to c --board rpi5 -o net/")
 @click.option(
     "-o", "--output", type=PATH, required=True, help="A .onnx, .circle, .tflite or .tosa file; or a folder."
 )
@@ -43,15 +44,14 @@ def convert(
         return
     if not to:  # so that --precision gives what the file's runtime can take
         settings = replace(settings, runtime=reader_of(check_ending(output), settings.runtime))
-    with settings.progress.shown() as progress:
-        model = settings.recipe.model
-        progress("Writing", 0, 0)
-        files, notes = [output], model.graph.notes
-        if to:
-            board, verify = settings.board or "host", not settings.no_verify
-            files = export_c(
-                model, output, board, settings.threads, weights=weights, tuning=settings.tuning, verify=verify
-            )
-        else:
-            notes += model.save(output, runtime=settings.runtime, tosa_spec=tosa_spec)
+    model = settings.recipe.model
+    progress("Writing")
+    files, notes = [output], model.graph.notes
+    if to:
+        board, verify = settings.board or "host", not settings.no_verify
+        files = export_c(
+            model, output, board, settings.threads, weights=weights, tuning=settings.tuning, verify=verify
+        )
+    else:
+        notes += model.save(output, runtime=settings.runtime, tosa_spec=tosa_spec)
     report_files(files, notes, settings.json)

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from edgewright.cli.devices import PARALLEL, Bench, conclude
-from edgewright.cli.options import BUILDING, CONNECTING, shared
+from edgewright.cli.completion import among, devices
+from edgewright.cli.devices import PARALLEL, conclude
+from edgewright.cli.options import BUILDING, CONNECTING, command, shared
 from edgewright.cli.output import note, print_table, say
+from edgewright.cli.progress import progress
 from edgewright.cli.settings import Settings
 from edgewright.units import duration, size
 
@@ -21,10 +23,17 @@ if TYPE_CHECKING:
     from edgewright.targets.boards import Board
 
 
-@click.command()
+@command(
+    "edge deploy net.onnx --board rpi5    # in the emulator",
+    "edge deploy net.onnx --device pi@raspberrypi.local",
+    "edge deploy net.onnx --device pi --precision int8 --data samples.npz",
+)
 @shared(*BUILDING, *CONNECTING, "after_activate")
 @click.option(
-    "--canary", metavar="DEVICE", help="The device that goes first. Default: the first to be reached."
+    "--canary",
+    metavar="DEVICE",
+    shell_complete=among(devices),
+    help="The device that goes first. Default: the first to be reached.",
 )
 @click.option("--keep", type=int, default=3, metavar="N", help="Releases that stay on a device. Default: 3.")
 @PARALLEL
@@ -44,32 +53,36 @@ def deploy(settings: Settings, canary: str | None, keep: int, parallel: int) -> 
     def build(board: Board) -> Package:
         with using_model:
             package = settings.build(board)
+            progress.end_stage()
         return packages.setdefault(package.release, package)
 
     def vet(session: DeviceSession) -> None:
         from edgewright.api.measuring import check_samples
 
         with using_model:
-            if comparison := check_samples(settings.recipe, session):
-                comparison.require(f"The model on {session.device}")
+            comparison = check_samples(settings.recipe, session)
+            progress.end_stage()
+        if comparison:
+            comparison.require(f"The model on {session.device}")
 
     known = settings.package() if settings.board or settings.is_package or targets == ["local"] else None
     if known:
         packages[known.release] = known
     if settings.is_package and settings.data:
         note("A package holds no source model, so --data is not checked.")
-    with Bench(settings) as bench:
-        outcomes = deploy_fleet(
-            targets,
-            known or build,
-            canary=canary,
-            vet=vet if settings.data and not settings.is_package else None,
-            after_activate=settings.after_activate,
-            keep=keep,
-            connect=bench.connect,
-            parallel=parallel,
-            watch=bench.watch,
-        )
+    progress.clear()
+    outcomes = deploy_fleet(
+        targets,
+        known or build,
+        canary=canary,
+        vet=vet if settings.data and not settings.is_package else None,
+        after_activate=settings.after_activate,
+        keep=keep,
+        connect=settings.connect,
+        parallel=parallel,
+        watch=progress.watch,
+    )
+    progress.clear()
     _report(settings, outcomes, packages)
 
 
@@ -82,9 +95,8 @@ def _report(settings: Settings, outcomes: Sequence[Outcome], packages: dict[str,
     if package and not settings.is_package and any(outcome.latency_ms for outcome in deployed):
         from edgewright.api.measuring import host_latency
 
-        with settings.progress.shown() as progress:
-            progress("Timing the source model on this host", 0, 0)
-            reference = host_latency(settings.recipe, package.manifest.threads)
+        progress("Timing the source model on this host")
+        reference = host_latency(settings.recipe, package.manifest.threads)
     if not settings.json:
         # A cached build has no report: it was printed when that was made.
         if not settings.is_package and settings.recipe.reports:

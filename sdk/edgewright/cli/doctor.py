@@ -2,15 +2,14 @@
 
 from dataclasses import asdict
 
-import click
-
-from edgewright.cli.options import CONNECTING, shared
+from edgewright.cli.options import CONNECTING, command, shared
 from edgewright.cli.output import print_json, print_table
+from edgewright.cli.progress import progress
 from edgewright.cli.settings import Settings
 from edgewright.errors import EdgeError
 
 
-@click.command()
+@command("edge doctor", "edge doctor --device pi@raspberrypi.local")
 @shared("board", "toolchain", *CONNECTING)
 def doctor(settings: Settings) -> None:
     """Show what this host and any named devices have and lack, and how to get it.
@@ -21,10 +20,12 @@ def doctor(settings: Settings) -> None:
     from edgewright.targets.boards import find_board
 
     board = find_board(settings.board) if settings.board else None
+    progress("Trying the compiler")
     places = {"This host": list(examine_host(board or find_board("rpi5"), settings.toolchain))}
     for target in settings.named_devices():
         if target == "emulator":
             continue
+        progress(f"Connecting to {target}")
         try:
             with settings.connect(target) as device:
                 places[target] = list(examine_device(device, board))

@@ -5,15 +5,16 @@ from typing import Any
 
 import click
 
-from edgewright.cli.options import READING, shared
-from edgewright.cli.output import note, print_json, print_table
+from edgewright.cli.options import READING, command, shared
+from edgewright.cli.output import note, print_json, print_table, shape_text
+from edgewright.cli.progress import progress
 from edgewright.cli.settings import Settings
 from edgewright.units import amount, brief, size
 
 _HEAVIEST = 10
 
 
-@click.command()
+@command("edge inspect net.onnx", "edge inspect net.onnx --board cortex-m4 --layers")
 @shared(*READING, "board", "threads")
 @click.option("--layers", "all_layers", is_flag=True, help=f"List every layer, not the {_HEAVIEST} heaviest.")
 def inspect(settings: Settings, all_layers: bool) -> None:
@@ -25,6 +26,8 @@ def inspect(settings: Settings, all_layers: bool) -> None:
 
     settings.check()
     subject = settings.package() if settings.is_package else settings.recipe.read
+    if settings.board and not settings.is_package:
+        progress(f"Planning for {settings.board}")
     found = inspecting.inspect(subject, settings.board, settings.threads)
     if settings.json:
         print_json(found)
@@ -35,7 +38,7 @@ def inspect(settings: Settings, all_layers: bool) -> None:
             role[:-1],
             t["name"],
             t["dtype"],
-            _shape(t["shape"]),
+            shape_text(t["shape"]),
             t["scale"] and f"{t['scale']:.6g}, {t['zero']}",
         )
         for role in ("inputs", "outputs", "states")
@@ -67,12 +70,8 @@ def _totals(found: dict[str, Any]) -> list[tuple[str, object]]:
     return [*rows, ("Operators", ", ".join(f"{count} {op}" for op, count in counts.most_common()))]
 
 
-def _shape(shape: list[int]) -> str:
-    return "x".join(map(str, shape)) or "scalar"
-
-
 def _row(layer: dict[str, Any]) -> list[object]:
-    shape = _shape(layer["shape"]) if "shape" in layer else None
+    shape = shape_text(layer["shape"]) if "shape" in layer else None
     weights = size(layer["weights_bytes"]) if layer.get("weights_bytes") else None
     return [
         brief(layer["name"]),

@@ -6,10 +6,11 @@ from pathlib import Path
 from edgewright.api.npu import export_npu
 from edgewright.build.vela import find_vela, npu_of
 from edgewright.cli.output import print_json, print_table, report_files
+from edgewright.cli.progress import progress
 from edgewright.cli.settings import Settings
 from edgewright.errors import InputError
 from edgewright.targets.boards import find_board
-from edgewright.units import amount, duration, size
+from edgewright.units import amount, brief, duration, size
 
 
 def convert_for_npu(settings: Settings, output: Path) -> None:
@@ -19,13 +20,12 @@ def convert_for_npu(settings: Settings, output: Path) -> None:
     if output.suffix.lower() != ".tflite":
         raise InputError(f"Cannot write an NPU model as {output}: its name must end in .tflite.")
     find_vela()
-    with settings.progress.shown() as progress:
-        settings = replace(settings, runtime="tflite")
-        if not settings.precision and settings.recipe.read.precision == "fp32":
-            settings = replace(settings, precision="int8")
-        model = settings.recipe.model
-        progress("Compiling with Vela", 0, 0)
-        compiled = export_npu(model, output, board)
+    settings = replace(settings, runtime="tflite")
+    if not settings.precision and settings.recipe.read.precision == "fp32":
+        settings = replace(settings, precision="int8")
+    model = settings.recipe.model
+    progress("Compiling with Vela")
+    compiled = export_npu(model, output, board)
     notes = (*model.graph.notes, *compiled.notes)
     if settings.json:
         report = {key: value for key, value in asdict(compiled).items() if key != "content"}
@@ -36,7 +36,7 @@ def convert_for_npu(settings: Settings, output: Path) -> None:
         ["Layer", "Operator", "Runs on", ">SRAM", ">Cycles", ">MACs"],
         [
             (
-                each.name[-48:],
+                brief(each.name),
                 each.operator,
                 "NPU",
                 size(each.sram_bytes or 0),
@@ -44,7 +44,7 @@ def convert_for_npu(settings: Settings, output: Path) -> None:
                 amount(each.macs or 0),
             )
             if each.on_npu
-            else (each.name[-48:], each.operator, "CPU", None, None, None)
+            else (brief(each.name), each.operator, "CPU", None, None, None)
             for each in compiled.layers
         ],
     )

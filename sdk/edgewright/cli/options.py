@@ -1,4 +1,4 @@
-"""The options that mean the same in every command."""
+"""What every command is made of: its examples, and the options that mean the same everywhere."""
 
 import functools
 from collections.abc import Callable
@@ -7,8 +7,11 @@ from typing import Any
 
 import click
 
+from edgewright.cli.completion import FILES, among, boards, devices, precisions, runtimes, toolchains
+from edgewright.cli.config import CONFIG
 from edgewright.cli.output import WANTS_JSON
-from edgewright.cli.settings import CONFIG, Settings
+from edgewright.cli.progress import progress
+from edgewright.cli.settings import Settings
 from edgewright.files import user_path
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -58,7 +61,10 @@ _OPTIONS = {
         multiple=True,
     ),
     "precision": _text(
-        "--precision", "fp32|fp16|int16|int8|int4", "Default: the model's own. Below fp32, needs --data."
+        "--precision",
+        "fp32|fp16|int16|int8|int4",
+        "Default: the model's own. Below fp32, needs --data.",
+        shell_complete=among(precisions),
     ),
     "data": _text("--data", "PATH", "Samples: a folder of images, or a .npz keyed by input name.", type=PATH),
     "labels": _text("--labels", "FILE", "Class names, one a line.", type=PATH),
@@ -73,17 +79,36 @@ _OPTIONS = {
         "--layout", "chw|hwc", "Images: the model's layout, where its shape leaves doubt."
     ),
     "images__fold": _switch("--fold-pixels", "Make the model itself take uint8 RGB pixels."),
-    "board": _text("--board", "BOARD", "From `edge boards`, or a TOML file. Default: the device's, or host."),
-    "runtime": _text("--runtime", "RUNTIME", "native (the default), onnxruntime, luci or onert."),
+    "board": _text(
+        "--board",
+        "BOARD",
+        "From `edge boards`, or a TOML file. Default: the device's, or host.",
+        shell_complete=among(boards, or_files=True),
+    ),
+    "runtime": _text(
+        "--runtime",
+        "RUNTIME",
+        "native (the default), onnxruntime, luci or onert.",
+        shell_complete=among(runtimes),
+    ),
     "threads": _text("--threads", "N", "Default: the board's cores.", type=int),
-    "toolchain": _text("--toolchain", "NAME", "zig (the default), gcc, or a TOML file."),
+    "toolchain": _text(
+        "--toolchain",
+        "NAME",
+        "zig (the default), gcc, or a TOML file.",
+        shell_complete=among(toolchains, or_files=True),
+    ),
     "library": _text(
         "--library/--luci-library", "PATH", "Your own copy of the runtime's library.", type=PATH
     ),
     "tuning": _text("--tuning", "FILE", "What `edge tune` found. Default: MODEL.tuning.json.", type=PATH),
     "no_verify": _switch("--no-verify", "Do not compare with the source model on seeded inputs."),
     "devices": _text(
-        "--device", "DEVICE", "local, emulator, [user@]host[:port], an SSH alias or a group.", multiple=True
+        "--device",
+        "DEVICE",
+        "local, emulator, [user@]host[:port], an SSH alias or a group.",
+        multiple=True,
+        shell_complete=among(devices),
     ),
     "ssh_config": _text("--ssh-config", "FILE", "As ssh -F.", type=PATH),
     "remote_dir": _text("--remote-dir", "DIR", "Where releases live on a device. Default: ~/.edgewright."),
@@ -126,12 +151,17 @@ WEIGHTS = click.option(
 )
 
 
+def command(*examples: str) -> Callable[[Callable[..., Any]], click.Command]:
+    """A command whose help ends with these lines. "\\b" stops click from joining them."""
+    return click.command(epilog="\n  ".join([f"\b\nExample{'s' * (len(examples) > 1)}:", *examples]))
+
+
 def shared(*names: str, use_config: bool = True) -> Decorator:
     """Gives a command these options, and --json and --config, all as its first argument: a Settings."""
     names = tuple(dict.fromkeys([*names, "json", *(["config"] if use_config else [])]))
 
-    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(command)
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
         def run(**arguments: Any) -> Any:
             flags: dict[str, Any] = {}
             for name in names:
@@ -143,11 +173,12 @@ def shared(*names: str, use_config: bool = True) -> Decorator:
             click.get_current_context().meta[WANTS_JSON] = "json" in flags
             found = Path(CONFIG) if use_config and Path(CONFIG).exists() else None
             config = flags.pop("config", found)
-            return command(Settings.of(flags, config), **arguments)
+            with progress.command():
+                return function(Settings.of(flags, config), **arguments)
 
         for name in reversed(names):
             if name == "model":
-                click.argument("model", required=False)(run)
+                click.argument("model", required=False, shell_complete=FILES)(run)
             else:
                 flag, details = _OPTIONS[name]
                 click.option(*flag.split("/"), name, **details)(run)

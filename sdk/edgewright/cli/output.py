@@ -1,18 +1,17 @@
-"""What commands print with. Results go to stdout; progress, notes and errors to stderr."""
+"""What commands print with. Results go to stdout, and notes and errors to stderr."""
 
 from __future__ import annotations
 
 import json
-import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from edgewright.progress import Progress
+from edgewright.cli.progress import progress
+from edgewright.cli.terminal import new_console, plain
 from edgewright.units import size
 
 if TYPE_CHECKING:
@@ -22,19 +21,10 @@ if TYPE_CHECKING:
 WANTS_JSON, _PRINTED_JSON = "edge.wants_json", "edge.printed_json"
 
 
-def console(stderr: bool = False) -> Console:
-    """Without markup, since names come from users' files. A pipe gets whole lines."""
-    from rich.console import Console
-
-    piped = not (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=200 if piped else None)
-
-
-def plain(text: object) -> str:
-    """Without the characters that would command a terminal."""
-    return re.sub(
-        r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], str(text)
-    )
+def console() -> Console:
+    """For results, which take the place of the progress display."""
+    progress.clear()
+    return new_console(sys.stdout)
 
 
 def say(text: str, style: str = "") -> None:
@@ -42,11 +32,13 @@ def say(text: str, style: str = "") -> None:
 
 
 def note(text: str, style: str = "yellow") -> None:
-    console(stderr=True).print(plain(text), style=style, soft_wrap=True)
+    with progress.paused():
+        new_console(sys.stderr).print(plain(text), style=style, soft_wrap=True)
 
 
 def print_json(result: dict[str, Any]) -> None:
     click.get_current_context().meta[_PRINTED_JSON] = True
+    progress.clear()
     click.echo(json.dumps(result, indent=2, default=str))
 
 
@@ -68,6 +60,10 @@ def report_files(paths: Sequence[Path], notes: Sequence[str], as_json: bool, **f
         say(f"Wrote {path} ({size(path.stat().st_size)}{about})")
 
 
+def shape_text(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A column whose name starts with ">" is aligned to the right."""
     from rich import box
@@ -87,61 +83,3 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obje
         say(title, "bold")
     console().print(table)
     say("")
-
-
-class ProgressBar:
-    """A Progress callback that draws on stderr inside a `with` block, and only there."""
-
-    def __init__(self) -> None:
-        self._show: Progress | None = None
-
-    def __call__(self, stage: str, done: int, total: int) -> None:
-        if self._show:
-            self._show(stage, done, total)
-
-    @contextmanager
-    def shown(self) -> Iterator[Progress]:
-        if self._show:
-            yield self
-            return
-        with _live() if sys.stderr.isatty() else _lines() as self._show:
-            try:
-                yield self
-            finally:
-                self._show = None
-
-
-@contextmanager
-def _live() -> Iterator[Progress]:
-    from rich import progress
-
-    columns = (
-        progress.SpinnerColumn(),
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeElapsedColumn(),
-    )
-    # Few redraws, so that they do not disturb a timing on this machine.
-    with progress.Progress(*columns, console=console(True), transient=True, refresh_per_second=4) as bar:
-
-        def show(stage: str, done: int, total: int) -> None:
-            if bar.tasks and bar.tasks[0].description != plain(stage):
-                bar.remove_task(bar.task_ids[0])
-            if not bar.tasks:
-                bar.add_task(plain(stage), total=total or None)
-            bar.update(bar.task_ids[0], completed=done)
-
-        yield show
-
-
-@contextmanager
-def _lines() -> Iterator[Progress]:
-    seen = set()
-
-    def show(stage: str, done: int, total: int) -> None:
-        if stage not in seen:
-            seen.add(stage)
-            click.echo(plain(stage), err=True)
-
-    yield show

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from edgewright.cli.options import BUILDING, CONNECTING, LIMITS, PATH, shared
+from edgewright.cli.completion import among, runtimes
+from edgewright.cli.options import BUILDING, CONNECTING, LIMITS, PATH, command, shared
 from edgewright.cli.output import console, note, print_json, print_table, say
+from edgewright.cli.progress import progress
 from edgewright.cli.settings import Settings
 from edgewright.errors import EdgeError, InputError
 
@@ -20,12 +22,21 @@ _SLOWEST = 12
 _WIDE = 110  # a narrower terminal leaves the sizes to the report
 
 
-@click.command()
+@command(
+    "edge profile net.onnx --device pi@raspberrypi.local --report net.html",
+    "edge profile net.onnx --compare onnxruntime --max-latency 20",
+)
 @click.option(
     "--seconds", type=click.FloatRange(0, 3600, min_open=True), default=1.0, help="How long to time."
 )
 @click.option("--layers", "all_layers", is_flag=True, help=f"List every layer, not the {_SLOWEST} slowest.")
-@click.option("--compare", metavar="RUNTIME,...", default="", help="Time these runtimes on the device too.")
+@click.option(
+    "--compare",
+    metavar="RUNTIME,...",
+    default="",
+    shell_complete=among(runtimes),
+    help="Time these runtimes on the device too.",
+)
 @click.option("--report", "--html", type=PATH, help="Write a self-contained HTML report.")
 @click.option("--trace", type=PATH, help="Write a trace for ui.perfetto.dev.")
 @click.option("--save", type=PATH, help="Write the profile as JSON, for --baseline.")
@@ -49,6 +60,7 @@ def profile(
     for path in filter(None, (report, trace, save)):
         settings.refuse_overwriting(path)
     result = _measure(settings, [name.strip() for name in compare.split(",") if name.strip()], seconds)
+    progress.clear()
     broken = breaches(result, before, **settings.limits)
     if result.verification and not result.verification["ok"]:
         broken.insert(0, f"the outputs differ from {result.verification['reference']}'s (see `edge verify`)")
@@ -67,18 +79,18 @@ def profile(
         raise EdgeError(f"The profile fails: {'; '.join(broken)}.")
 
 
-def _measure(settings: Settings, runtimes: list[str], seconds: float) -> Profile:
+def _measure(settings: Settings, others: list[str], seconds: float) -> Profile:
     from edgewright.api import measuring
     from edgewright.build.runtimes import find_runtime
     from edgewright.measure.profile import Rival
 
-    for runtime in runtimes:
+    for runtime in others:
         find_runtime(runtime)
-    if runtimes and settings.is_package:
+    if others and settings.is_package:
         raise InputError("A package holds one runtime. Give --compare the model itself.")
-    with settings.device_and_package() as (device, package), settings.progress.shown() as progress:
+    with settings.device_and_package() as (device, package):
         rivals, refused = [], []
-        for runtime in dict.fromkeys(runtimes):
+        for runtime in dict.fromkeys(others):
             try:
                 if runtime != package.manifest.runtime:
                     library = settings.library if runtime == "luci" else None

@@ -1,4 +1,4 @@
-"""edge quantize."""
+"""edge quantize"""
 
 from __future__ import annotations
 
@@ -9,18 +9,21 @@ from typing import TYPE_CHECKING
 
 import click
 
-from edgewright.cli.options import PATH, QUANTIZING, READING, shared
+from edgewright.cli.options import PATH, QUANTIZING, READING, command, shared
 from edgewright.cli.output import note, print_json, print_table, say
+from edgewright.cli.progress import progress
 from edgewright.cli.settings import Settings
 from edgewright.errors import InputError
+from edgewright.units import amount, brief, size
 
 if TYPE_CHECKING:
     from edgewright.quantize.report import Report
 
-LONGEST_NAME = 48
 
-
-@click.command()
+@command(
+    "edge quantize net.onnx --data samples.npz -o net.int8.onnx",
+    "edge quantize net.onnx --data samples.npz --budget 25dB -o net.tflite",
+)
 @shared(*READING, *QUANTIZING, "runtime", "board")
 @click.option("-o", "--output", required=True, type=PATH, help="A .onnx, .circle, .tflite or .tosa file.")
 def quantize(settings: Settings, output: Path) -> None:
@@ -32,6 +35,8 @@ def quantize(settings: Settings, output: Path) -> None:
     from edgewright.api.model import check_ending
     from edgewright.targets.runtimes import reader_of
 
+    settings.check()
+    settings.refuse_overwriting(output)
     ending = check_ending(output)
     if settings.precision in ("fp32", "fp16"):
         raise InputError(
@@ -39,12 +44,12 @@ def quantize(settings: Settings, output: Path) -> None:
         )
     runtime = reader_of(ending, settings.runtime)
     recipe = replace(settings, precision=settings.precision or "int8", runtime=runtime).recipe
-    with settings.progress.shown():
-        model = recipe.model
+    model = recipe.model
     if model.quantization is None:
         raise InputError(
             f"{settings.model} is quantized already: `edge convert` and `edge deploy` take it as it is."
         )
+    progress("Writing")
     model.save(output, runtime=runtime)
     if settings.json:
         print_json({"ok": True, "output": str(output), **model.quantization.to_json()})
@@ -56,8 +61,6 @@ def quantize(settings: Settings, output: Path) -> None:
 
 
 def print_report(report: Report, layers: bool = False) -> None:
-    from edgewright.units import amount, size
-
     def decibels(snr: float | None) -> str:
         return "" if snr is None else "exact" if snr > 120 else f"{snr:.1f} dB"
 
@@ -67,7 +70,7 @@ def print_report(report: Report, layers: bool = False) -> None:
             ["Layer", "Kind", ">MACs", "Precision", ">As it is", ">At its narrowest"],
             [
                 (
-                    each.name if len(each.name) <= LONGEST_NAME else "..." + each.name[3 - LONGEST_NAME :],
+                    brief(each.name),
                     each.kind,
                     amount(each.macs),
                     each.precision,

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from edgewright.cli.devices import PARALLEL, Bench, conclude
-from edgewright.cli.options import CONNECTING, shared
+from edgewright.cli.devices import PARALLEL, conclude
+from edgewright.cli.options import CONNECTING, command, shared
 from edgewright.cli.output import note, print_table, say
+from edgewright.cli.progress import progress
 from edgewright.cli.settings import Settings, name_of
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 WHICH = click.argument("which", metavar="[NAME]", required=False)
 
 
-@click.command()
+@command("edge status --device pi@left.local --device pi@right.local")
 @shared("name", "board", *CONNECTING)
 @WHICH
 @PARALLEL
@@ -46,7 +47,7 @@ def status(settings: Settings, which: str | None, parallel: int) -> None:
     conclude(outcomes, settings.json)
 
 
-@click.command()
+@command("edge rollback net --device pi@raspberrypi.local")
 @shared("name", "board", *CONNECTING, "after_activate")
 @WHICH
 @PARALLEL
@@ -58,10 +59,10 @@ def rollback(settings: Settings, which: str | None, parallel: int) -> None:
     name = name_of(which) if which else _configured_name(settings)
     # The command in edge.toml restarts the app of that file's model, and of no other.
     flag = click.get_current_context().params["after_activate"]
-    command = settings.after_activate if _configured_name(settings) in (None, name) else flag
+    restart = settings.after_activate if _configured_name(settings) in (None, name) else flag
 
     def job(device: Device, outcome: Outcome) -> None:
-        outcome.models = [_describe(device.rollback(name, after_activate=command, progress=outcome.progress))]
+        outcome.models = [_describe(device.rollback(name, after_activate=restart, progress=outcome.progress))]
 
     outcomes = _on_each(settings, job, parallel)
     for one in () if settings.json else outcomes:
@@ -70,7 +71,7 @@ def rollback(settings: Settings, which: str | None, parallel: int) -> None:
     conclude(outcomes, settings.json)
 
 
-@click.command()
+@command("edge remove net --device pi@raspberrypi.local")
 @shared("name", "board", *CONNECTING)
 @WHICH
 @PARALLEL
@@ -98,8 +99,7 @@ def _on_each(settings: Settings, job: Callable[[Device, Outcome], None], paralle
     if not settings.devices:
         where = "this machine" if targets == ["local"] else "the emulator"
         note(f"No device was named, so this is about {where}. Name one with --device.")
-    with Bench(settings) as bench:
-        return on_each(targets, job, connect=bench.connect, parallel=parallel, watch=bench.watch)
+    return on_each(targets, job, connect=settings.connect, parallel=parallel, watch=progress.watch)
 
 
 def _configured_name(settings: Settings) -> str | None:

@@ -5,14 +5,18 @@ from typing import Any
 
 import click
 
-from edgewright.cli.options import BUILDING, CONNECTING, PATH, shared
-from edgewright.cli.output import note, print_json, print_table, say
+from edgewright.cli.options import BUILDING, CONNECTING, PATH, command, shared
+from edgewright.cli.output import note, print_json, print_table, say, shape_text
+from edgewright.cli.progress import progress
 from edgewright.cli.settings import Settings
 from edgewright.errors import InputError
 from edgewright.units import duration
 
 
-@click.command()
+@command(
+    "edge run net.onnx --input in.npz --output out.npz",
+    "edge run net.edge -i cat.jpg --labels classes.txt --device pi",
+)
 @click.option(
     "-i", "--input", "given", type=PATH, required=True, help="A .npz keyed by input name, or an image."
 )
@@ -32,7 +36,8 @@ def run(settings: Settings, given: Path, output: Path | None) -> None:
         inputs, count = read_inputs(package, given, settings.images)
         if count > 1:
             note(f"{given} holds {count} samples. Running the first.")
-        with settings.progress.shown() as progress, device.open(package, progress=progress) as session:
+        with device.open(package, progress=progress) as session:
+            progress("Running")
             outputs, ms = session.run(inputs), session.last_run_ms
         result: dict[str, Any] = {"device": device.name, "emulated": session.emulated, "latency_ms": ms}
     if output:
@@ -45,7 +50,7 @@ def run(settings: Settings, given: Path, output: Path | None) -> None:
     if top:
         print_table("", ["Class", ">Probability"], [(label, f"{share:.1%}") for label, share in top])
     else:
-        rows = [(name, a.dtype, "x".join(map(str, a.shape)), _preview(a)) for name, a in outputs.items()]
+        rows = [(name, a.dtype, shape_text(a.shape), _preview(a)) for name, a in outputs.items()]
         print_table("", ["Output", "Type", "Shape", "Values"], rows)
     emulated = " (emulated: not a board's speed)" if result["emulated"] else ""
     say(f"The first inference on {result['device']} took {duration(ms)}{emulated}.")

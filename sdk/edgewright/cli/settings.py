@@ -9,36 +9,27 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edgewright.cli.output import ProgressBar, note
+from edgewright.cli.config import CONFIG, MODEL_KEYS, is_array_file, read_config
+from edgewright.cli.output import note
+from edgewright.cli.progress import progress
 from edgewright.errors import InputError
-from edgewright.files import Kinds, check_table, read_toml
+from edgewright.files import user_path
 
 if TYPE_CHECKING:
     from edgewright.api.device import Device
     from edgewright.api.recipe import Recipe
+    from edgewright.devices.prompts import Prompts
     from edgewright.package import Package
     from edgewright.targets.boards import Board
 
-CONFIG = "edge.toml"
 _MODEL_ENDINGS = (".onnx", ".pt2", ".circle", ".tflite", ".edge")
-# These describe the file's own model, and do not carry over to another.
-_MODEL_KEYS: Kinds = {
-    **dict.fromkeys(["model", "name", "precision", "data", "labels", "tuning", "after_activate"], str),
-    **dict.fromkeys(["shapes", "fixed", "states", "images", "limits"], dict),
-    "budget": (str, float),
-    "all_integer": bool,
-    "operators": list,
-}
-KEYS: Kinds = {
-    **_MODEL_KEYS,
-    **dict.fromkeys(["board", "runtime", "toolchain", "library", "ssh_config", "remote_dir"], str),
-    "threads": int,
-    "devices": list,
-    "groups": dict,
-}
-PATH_KEYS = ("data", "labels", "tuning", "library", "ssh_config")
 _BUILT_IN = ("shapes", "fixed", "states", "toolchain", "tuning", "library", "budget", "all_integer")
-_LIMITS: Kinds = dict.fromkeys(["latency_ms", "memory_mb", "error", "slowdown"], float)
+
+
+def _prompts() -> Prompts:
+    from edgewright.devices.prompts import Prompts
+
+    return Prompts(progress.paused)
 
 
 @dataclass
@@ -71,14 +62,14 @@ class Settings:
     after_activate: str | None = None
     limits: dict[str, float] = field(default_factory=dict)
     json: bool = False
-    progress: ProgressBar = field(default_factory=ProgressBar)
+    prompts: Prompts = field(default_factory=_prompts)  # shared, so that a passphrase is asked for once
 
     @staticmethod
     def of(flags: Mapping[str, Any], config: Path | None) -> Settings:
         """`flags` holds only those that were given."""
         stored = read_config(config) if config else {}
         if "model" in flags and "model" in stored and not _same_model(flags["model"], stored["model"]):
-            unused = [key for key in _MODEL_KEYS if key in stored]
+            unused = [key for key in MODEL_KEYS if key in stored]
             # Another file under the same name replaces the model that the app runs, so the app must restart.
             if "after_activate" in unused and _deployed_name(flags) == _deployed_name(stored):
                 unused.remove("after_activate")
@@ -105,7 +96,7 @@ class Settings:
         from edgewright.api.recipe import Recipe
         from edgewright.formats.images import Images
 
-        same = ("name", "states", "trust", "precision", "data", "labels", "budget", "all_integer", "progress")
+        same = ("name", "states", "trust", "precision", "data", "labels", "budget", "all_integer")
         return Recipe(
             self.model_path,
             shapes={name: parse_shape(name, shape) for name, shape in self.shapes.items()},
@@ -114,6 +105,7 @@ class Settings:
             runtime=self.runtime or "native",
             board=self.board,
             operators=tuple(self.operators),
+            progress=progress,
             **{key: getattr(self, key) for key in same},
         )
 
@@ -121,6 +113,7 @@ class Settings:
     def _loaded_package(self) -> Package:
         from edgewright.package import Package
 
+        progress("Reading the package")
         package = Package.load(self.model_path)
         for key in ("board", "runtime", "precision", "name"):
             built = getattr(package.manifest, key)
@@ -148,8 +141,12 @@ class Settings:
 
     def refuse_overwriting(self, output: Path, *inputs: Path) -> None:
         """An output must not take the place of a file that the command reads."""
-        for read in filter(None, (self.model, self.data, self.labels, *inputs)):
-            if output.exists() and Path(read).exists() and output.samefile(read):
+        from edgewright.api.model import split_factory
+
+        arrays = map(user_path, filter(is_array_file, self.fixed.values()))
+        named = (self.data, self.labels, self.library, self.tuning, self.ssh_config, *self.operators, *arrays)
+        for read in filter(None, (split_factory(self.model_path)[0], *named, *inputs)):
+            if output.exists() and read.exists() and output.samefile(read):
                 raise InputError(
                     f"Writing {output} would destroy an input of this command. Name another file."
                 )
@@ -158,10 +155,10 @@ class Settings:
         """MODEL if it is a package, or else its build for --board, or else for `board`, or for the host."""
         if self.is_package:
             return self._loaded_package
-        with self.progress.shown():
-            return self.build(self.board or board or "host")
+        return self.build(self.board or board or "host")
 
     def build(self, board: Board | str) -> Package:
+        progress("Looking in the build cache")
         verify = not self.no_verify
         return self.recipe.build(board, self.threads, self.toolchain, self.library, verify, self.tuning)
 
@@ -185,6 +182,7 @@ class Settings:
             remote_dir=self.remote_dir,
             accept_new_host_key=self.accept_new_host_key,
             board=self.board,
+            prompts=self.prompts,
         )
 
     def first_device(self) -> Device:
@@ -193,6 +191,7 @@ class Settings:
         target, *others = self.targets()
         if others:
             note(f"Using {target}, the first of {len(others) + 1} devices. Choose another with --device.")
+        progress(f"Connecting to {target}")
         return self.connect(target)
 
     @contextmanager
@@ -202,36 +201,8 @@ class Settings:
             yield device, self.package(None if known else device.board())
 
 
-def read_config(path: Path) -> dict[str, Any]:
-    """The file's keys, with its paths made relative to the current folder."""
-    table = read_toml(path, KEYS)
-    check_table(table.get("limits", {}), _LIMITS, f"[limits] of {path}")
-    for key, kind in (("states", str), ("groups", list), ("shapes", (str, list))):
-        check_table(table.get(key, {}), dict.fromkeys(table.get(key, {}), kind), f"[{key}] of {path}")
-    for members in (table.get("devices", []), *table.get("groups", {}).values()):
-        if not all(isinstance(member, str) for member in members):
-            raise InputError(f"In {path}, devices must be text, not {members}.")
-    if empty := [name for name, members in table.get("groups", {}).items() if not members]:
-        raise InputError(f"In {path}, the group {empty[0]!r} has no devices.")
-
-    def beside(text: str) -> Path:
-        return path.parent / Path(text).expanduser()
-
-    for key, value in table.items():
-        if key in PATH_KEYS:
-            table[key] = beside(value)
-        elif key == "operators":
-            table[key] = [beside(str(file)) for file in value]
-        elif key == "model" or (key in ("board", "toolchain") and value.lower().endswith(".toml")):
-            table[key] = str(beside(value))
-    for name, value in table.get("fixed", {}).items():
-        if isinstance(value, str) and value.endswith(".npy"):
-            table["fixed"][name] = str(beside(value))
-    return table
-
-
 def _same_model(a: str, b: str) -> bool:
-    return Path(a).resolve() == Path(b).resolve()
+    return user_path(a).resolve() == user_path(b).resolve()
 
 
 def _deployed_name(keys: Mapping[str, Any]) -> str:
@@ -240,12 +211,14 @@ def _deployed_name(keys: Mapping[str, Any]) -> str:
 
 def name_of(text: str) -> str:
     """A model's name, or the name that a deploy of that file gives."""
-    file = Path(text.rpartition(":")[0] if ".py:" in text else text)
+    from edgewright.api.model import split_factory
+
+    file, factory = split_factory(text)
     if file.suffix.lower() == ".edge" and file.is_file():
         from edgewright.package import Package
 
         return Package.load(file).name
-    return file.stem if file.suffix.lower() in _MODEL_ENDINGS or ".py:" in text else text
+    return file.stem.lstrip(".") if factory or file.suffix.lower() in _MODEL_ENDINGS else text
 
 
 def parse_shape(name: str, shape: str | list[Any]) -> tuple[Any, ...]:
@@ -255,6 +228,11 @@ def parse_shape(name: str, shape: str | list[Any]) -> tuple[Any, ...]:
     sizes = shape.lower().replace(",", "x").split("x") if isinstance(shape, str) else list(map(str, shape))
     if not all(size.strip().isdecimal() for size in sizes):
         raise InputError(f"{shape!r} is no shape for {name!r}. Write it as in --shape {name}=1x3x224x224.")
+    if 0 in map(int, sizes):
+        raise InputError(
+            f"The shape {shape!r} leaves {name!r} with no elements. Give sizes of at least 1, or for an "
+            f"input that is always empty, such as a first cache, --fix {name}=EMPTY.npy."
+        )
     return tuple(map(int, sizes))
 
 
@@ -265,7 +243,7 @@ def _fixed_value(name: str, value: Any) -> Any:
 
     try:
         if isinstance(value, str):
-            value = np.load(value) if value.endswith(".npy") else json.loads(value)
+            value = np.load(user_path(value)) if is_array_file(value) else json.loads(value)
         array = np.asarray(value)
         if array.dtype.kind not in "biuf":
             raise ValueError("it holds more than numbers")

@@ -4,14 +4,15 @@ from dataclasses import asdict
 
 import click
 
-from edgewright.cli.options import BUILDING, CONNECTING, shared
+from edgewright.cli.options import BUILDING, CONNECTING, command, shared
 from edgewright.cli.output import print_json, say
+from edgewright.cli.progress import progress
 from edgewright.cli.settings import Settings
 from edgewright.errors import InputError
 from edgewright.units import duration
 
 
-@click.command()
+@command("edge tune net.onnx --device pi@raspberrypi.local")
 @click.option("--seconds", type=click.FloatRange(0, 600, min_open=True), default=0.5, help="For each build.")
 @shared(*(name for name in BUILDING if name not in ("runtime", "library")), *CONNECTING)
 def tune(settings: Settings, seconds: float) -> None:
@@ -29,7 +30,7 @@ def tune(settings: Settings, seconds: float) -> None:
     path = settings.tuning or beside
     if path.exists():
         read_tunings(path)  # or it would be refused after all the work
-    with settings.first_device() as device, settings.progress.shown() as progress:
+    with settings.first_device() as device:
         board = settings.board or device.board()
         found = tuning.tune(
             settings.recipe.model_for(board),

@@ -2,15 +2,16 @@
 
 import click
 
-from edgewright.cli.options import BUILDING, CONNECTING, shared
+from edgewright.cli.options import BUILDING, CONNECTING, command, shared
 from edgewright.cli.output import note, print_json, print_table, say
+from edgewright.cli.progress import progress
 from edgewright.cli.settings import Settings
 from edgewright.units import brief
 
 _AROUND = 3
 
 
-@click.command()
+@command("edge verify net.onnx --device pi@raspberrypi.local --data samples.npz")
 @click.option("--layers", "all_layers", is_flag=True, help="List every layer's error.")
 @shared(*(name for name in BUILDING if name != "no_verify"), *CONNECTING)
 def verify(settings: Settings, all_layers: bool) -> None:
@@ -21,7 +22,7 @@ def verify(settings: Settings, all_layers: bool) -> None:
     from edgewright.api import measuring
 
     settings.no_verify = True  # or a model that was misread would not get as far as its layers
-    with settings.device_and_package() as (device, package), settings.progress.shown() as progress:
+    with settings.device_and_package() as (device, package):
         model = None if settings.is_package else settings.recipe.model_for(package.manifest.board)
         if settings.is_package and settings.data:
             note("A package holds no source model to run on --data, so its seeded inputs are used.")
@@ -38,7 +39,7 @@ def verify(settings: Settings, all_layers: bool) -> None:
                 (
                     brief(one.name),
                     brief(one.tensor),
-                    error_text(one.error),
+                    _error_text(one.error),
                     f"{one.snr_db:.0f} dB",
                     "<" * (one is first),
                 )
@@ -54,5 +55,5 @@ def verify(settings: Settings, all_layers: bool) -> None:
     result.require()
 
 
-def error_text(error: float | None) -> str:
+def _error_text(error: float | None) -> str:
     return "not finite" if error is None else f"{error:.1e}"
