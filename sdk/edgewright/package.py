@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import json
+import math
 import re
 import shutil
 import tempfile
@@ -41,7 +43,7 @@ class Tensor:
     def nbytes(self) -> int:
         import numpy as np
 
-        return int(np.prod(self.shape)) * np.dtype(self.dtype).itemsize
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class Manifest:
     outputs: tuple[Tensor, ...]
     states: tuple[Tensor, ...] = ()  # inputs that the model feeds itself
     weights_bytes: int = 0
+    weights_crc32: int = 0  # of the native runtime's, for session.py
     arena_bytes: int = 0
     state_bytes: int = 0
     macs: int = 0
@@ -141,6 +144,12 @@ class Package:
     def __repr__(self) -> str:
         return f"<Package {self.name!r} for {self.manifest.board}, release {self.release}>"
 
+    def __reduce__(self) -> tuple[Callable[[bytes], Package], tuple[bytes]]:
+        """A pickle or a copy holds the files themselves, since this folder may not outlast it."""
+        content = io.BytesIO()
+        self._write(content)
+        return _from_bytes, (content.getvalue(),)
+
     @property
     def name(self) -> str:
         return self.manifest.name
@@ -188,7 +197,11 @@ class Package:
 
     def save(self, path: StrPath) -> None:
         """Writes a .edge file. The same package always gives the same bytes."""
-        with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+        with replacing(path) as partial:
+            self._write(partial)
+
+    def _write(self, destination: Path | io.BytesIO) -> None:
+        with zipfile.ZipFile(destination, "w") as archive:
             for name, file in self.files.items():
                 entry = zipfile.ZipInfo(name)
                 entry.external_attr = (0o100755 if file.executable else 0o100644) << 16
@@ -201,7 +214,7 @@ class Package:
     @staticmethod
     def load(path: StrPath) -> Package:
         """Reads a .edge file, and checks every file in it."""
-        return Package.temporary(lambda folder: _unpack(user_path(path), folder))
+        return Package.temporary(lambda folder: _unpack(user_path(path), folder, path))
 
     @staticmethod
     def temporary(fill: Callable[[Path], object]) -> Package:
@@ -231,10 +244,14 @@ def seal(folder: Path, manifest: Manifest) -> None:
     (folder / MANIFEST).write_text(json.dumps(asdict(replace(manifest, files=files)), indent=1))
 
 
-def _unpack(path: Path, folder: Path) -> None:
+def _from_bytes(content: bytes) -> Package:
+    return Package.temporary(lambda folder: _unpack(io.BytesIO(content), folder, "The pickle"))
+
+
+def _unpack(source: Path | io.BytesIO, folder: Path, path: StrPath) -> None:
     damaged = f"{path} is not a whole .edge package"
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(source) as archive:
             if archive.getinfo(MANIFEST).file_size > 16 << 20:
                 raise InputError(f"{damaged}: its manifest is over 16 MiB.")
             text = archive.read(MANIFEST)

@@ -12,6 +12,7 @@ Each release carries a copy of this file, which needs only NumPy and Python 3.8:
 from __future__ import annotations
 
 import _ctypes
+import binascii
 import contextlib
 import ctypes
 import hashlib
@@ -51,9 +52,10 @@ _HUGE_PAGE = 2 << 20
 _NOT_TAKEN, _CLOSED = -1, -2
 _FAILURES = {
     _CLOSED: "The session is closed. Open another.",
-    1: "weights.bin comes from another build than model.so. Deploy or unpack the package again.",
+    1: "Another model.so of this path is still loaded. Close its sessions, or unpack into a new folder.",
     3: "The model computed an index outside a tensor. Check the inputs that hold indices.",
 }
+_DAMAGED = "{} is damaged, or comes from another build. Deploy it again."
 _SELECTOR = "shape_index"
 _PYTHON_API = """Py_IncRef Py_DecRef PyObject_Type PyObject_Call PyObject_CallFunctionObjArgs PyTuple_GetItem
     PyLong_AsVoidPtr PyLong_FromLong PyDict_New PyDict_Size PyDict_GetItem PyDict_SetItem PyEval_SaveThread
@@ -224,8 +226,7 @@ class _Release:
             self.folder / "python-call.so", manifest["files"]["python-call.so"]["sha256"]
         )
         memory = _allocate([manifest[f"{part}_bytes"] for part in ("weights", "arena", "state")])
-        with (self.folder / "weights.bin").open("rb") as weights:
-            weights.readinto(memory[0].data)
+        _read_weights(self.folder / "weights.bin", memory[0], manifest)
         self._state_bytes = manifest["state_bytes"]
         specs = [*self.inputs, *self.outputs]
         self._tensors = (_Tensor * len(specs))(*map(_tensor, specs))
@@ -282,22 +283,31 @@ def _check_release(folder: Path, manifest: dict[str, Any]) -> None:
     if arch != (manifest["arch"] if "64" in manifest["arch"] else "32-bit"):
         raise InputError(f"{built} ({manifest['arch']}), but this Python is {arch}. Build it for this board.")
     if sys.platform == "linux":
-        with Path("/proc/cpuinfo").open() as info:
-            line = next((line for line in info if re.match(r"(flags|Features|isa)\s*:", line)), "")
-        flags = line.split()
-        if riscv := re.search(r"rv64([a-z]+)(\w*)", line):
-            flags = [*riscv[1], *riscv[2].split("_")]
-        elif arch == "32-bit" and "asimd" in flags:  # a 64-bit kernel, whose CPU has all the 32-bit features
-            flags = manifest["features"]
-        if missing := sorted(set(manifest["features"]) - set(flags)):
+        found = cpu_features(Path("/proc/cpuinfo").read_text(), manifest["arch"])
+        if missing := sorted(set(manifest["features"]) - found):
             raise InputError(f"{built}, but this CPU lacks {', '.join(missing)}. Build it for this board.")
-    # The weights are too big to hash at each start. The model itself checks which build they come from.
-    whole = {"weights.bin": (folder / "weights.bin").stat().st_size == manifest["weights_bytes"]}
     for name in ("model.so", "python-call.so"):
-        found = hashlib.sha256((folder / name).read_bytes()).hexdigest()
-        whole[name] = found == manifest["files"][name]["sha256"]
-    if wrong := [name for name in whole if not whole[name]]:
-        raise InputError(f"{folder / wrong[0]} is damaged, or comes from another build. Deploy it again.")
+        if hashlib.sha256((folder / name).read_bytes()).hexdigest() != manifest["files"][name]["sha256"]:
+            raise InputError(_DAMAGED.format(folder / name))
+
+
+def cpu_features(cpuinfo: str, arch: str) -> frozenset[str]:
+    """Those that every core has: big and little ones can differ, and a thread may land on either."""
+    cores = [line.split() for line in re.findall(r"^(?:flags|Features)[ \t]*:(.*)", cpuinfo, re.MULTILINE)]
+    for letters, words in re.findall(r"^isa[ \t]*: *rv64([a-z]+)(\w*)", cpuinfo, re.MULTILINE):
+        cores.append([*letters, *words.split("_")[1:]])
+    features = frozenset.intersection(*map(frozenset, cores or [[]]))
+    if arch == "armhf" and "asimd" in features:  # a 64-bit kernel names them in its own way
+        return features | {"vfp", "edsp", "neon", "vfpv4", "idiva"}
+    return features
+
+
+def _read_weights(path: Path, into: NDArray[np.uint8], manifest: dict[str, Any]) -> None:
+    """Checks the very bytes that will run. SHA-256 would take several times as long as the whole load."""
+    with path.open("rb") as weights:
+        size = weights.readinto(into.data)
+    if size != manifest["weights_bytes"] or binascii.crc32(into.data[:size]) != manifest["weights_crc32"]:
+        raise InputError(_DAMAGED.format(path))
 
 
 def _allocate(sizes: Sequence[int]) -> list[NDArray[np.uint8]]:

@@ -1,4 +1,6 @@
+import copy
 import json
+import pickle
 import zipfile
 
 import pytest
@@ -21,6 +23,16 @@ def test_it_comes_back_whole_and_is_reproducible(package, tmp_path, monkeypatch)
     monkeypatch.setenv("EDGE_CACHE", str(tmp_path / "an empty cache"))
     ew.build(ew.load(dense()), threads=2).save(tmp_path / "b.edge")
     assert (tmp_path / "a.edge").read_bytes() == (tmp_path / "b.edge").read_bytes()
+
+
+@pytest.mark.parametrize("duplicate", [lambda p: pickle.loads(pickle.dumps(p)), copy.copy, copy.deepcopy])
+def test_a_pickle_or_a_copy_outlives_the_original(duplicate):
+    original = ew.build(ew.load(dense()), threads=2)
+    twin, folder, release = duplicate(original), original.folder, original.release
+    del original
+    assert not folder.exists() and twin.release == release
+    feed = twin.cases()[0][0]
+    assert_close(twin.open().run(feed), in_onnxruntime(dense(), feed))
 
 
 def test_the_self_check_holds_the_source_models_outputs(package):

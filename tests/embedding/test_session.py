@@ -236,6 +236,17 @@ def test_a_file_from_another_build_is_refused(packages, digits, tmp_path, file):
             ew.Session(folder).run(X)
 
 
+@pytest.mark.parametrize("file", ["weights.bin", "model.so", "python-call.so"])
+def test_a_flipped_bit_or_a_cut_is_refused(packages, tmp_path, file):
+    folder = shutil.copytree(packages[0].folder, tmp_path / "release")
+    whole = (folder / file).read_bytes()
+    places = [*range(0, len(whole), len(whole) // 20), len(whole) - 1]
+    for content in (whole[:-1], *(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in places)):
+        (folder / file).write_bytes(content)
+        with pytest.raises(ew.InputError, match=f"{file} is damaged"):
+            ew.Session(folder)
+
+
 def test_code_for_another_cpu_is_refused(packages, tmp_path):
     foreign = ew.build(ew.load(dense()), "rpi5" if packages[0].manifest.arch == "x86_64" else "x86-64")
     with pytest.raises(ew.InputError, match="Use --board host"):

@@ -82,6 +82,7 @@ def assemble(
         outputs=describe(outputs),
         states=describe({state: graph.inputs[state] for state in graph.states}),
         weights_bytes=payload.weights_bytes,
+        weights_crc32=payload.weights_crc32,
         arena_bytes=payload.arena_bytes,
         state_bytes=payload.state_bytes,
         macs=sum(map(macs, graph.nodes)),

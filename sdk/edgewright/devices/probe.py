@@ -3,7 +3,8 @@
 import re
 
 from edgewright.devices.connection import Connection, printable
-from edgewright.targets.boards import Machine, cpu_features
+from edgewright.session import cpu_features
+from edgewright.targets.boards import Machine
 
 #: glibc's dynamic loader, by the architecture of the programs that it starts.
 LOADERS = {

@@ -178,19 +178,10 @@ def require_fit(
         )
 
 
-def cpu_features(cpuinfo: str, arch: str) -> frozenset[str]:
-    """Those that every core has: big and little ones can differ, and a thread may land on either."""
-    cores = [line.split() for line in re.findall(r"^(?:flags|Features)[ \t]*:(.*)", cpuinfo, re.MULTILINE)]
-    for letters, words in re.findall(r"^isa[ \t]*: *rv64([a-z]+)(\w*)", cpuinfo, re.MULTILINE):
-        cores.append([*letters, *words.split("_")[1:]])
-    features = frozenset.intersection(*map(frozenset, cores or [[]]))
-    if arch == "armhf" and "asimd" in features:  # a 64-bit kernel names them in its own way
-        return features | {"vfp", "edsp", "neon", "vfpv4", "idiva"}
-    return features
-
-
 @cache
 def host_machine() -> Machine:
+    from edgewright.session import cpu_features
+
     arch = platform.machine().replace("arm64", "aarch64")
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if sys.platform == "darwin":

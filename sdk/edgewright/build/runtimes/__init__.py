@@ -44,6 +44,7 @@ class Payload:
     state_bytes: int = 0
     steps: int = 0
     options: Mapping[str, str] = field(default_factory=dict)  # for edge_option()
+    weights_crc32: int = 0
     exact: bool = False  # whether its integer arithmetic is the evaluator's, bit for bit
     notes: tuple[str, ...] = ()
 

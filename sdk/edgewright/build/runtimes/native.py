@@ -1,6 +1,7 @@
 """Our own runtime: C generated for this model and this board."""
 
 import json
+import zlib
 from dataclasses import asdict
 from pathlib import Path
 
@@ -49,6 +50,7 @@ class Native(Runtime):
             library.arena_bytes,
             library.state_bytes,
             len(library.steps),
+            weights_crc32=zlib.crc32(library.weights),
             exact=True,
         )
 
