@@ -10,7 +10,8 @@ enum edge_status {
     EDGE_WRONG_WEIGHTS = 1, /* the weights come from another build */
     EDGE_MISALIGNED = 2,    /* see EDGE_ALIGNMENT */
     EDGE_BAD_INDEX = 3,     /* the model computed an index outside a tensor */
-    EDGE_BAD_STEP = 4       /* the model has no step of that number */
+    EDGE_BAD_STEP = 4,      /* the model has no step of that number */
+    EDGE_WRONG_CPU = 5      /* the CPU lacks instructions that the code uses: NAME_check_cpu names them */
 };
 
 typedef void (*edge_task)(void *job, int part);

@@ -11,6 +11,7 @@ from typing import Any
 from edgewright.errors import InputError
 
 StrPath = str | os.PathLike[str]
+Content = bytes | str | Iterator[str]
 Kinds = Mapping[str, type | tuple[type, ...]]
 _WORDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false", list: "a list"}
 
@@ -73,6 +74,7 @@ def replacing(path: StrPath) -> Iterator[Path]:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def write_file(path: StrPath, content: bytes | str) -> None:
-    with replacing(path) as partial:
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+def write_file(path: StrPath, content: Content) -> None:
+    with replacing(path) as partial, partial.open("wb") as file:
+        for piece in [content] if isinstance(content, bytes | str) else content:
+            file.write(piece.encode() if isinstance(piece, str) else piece)

@@ -59,13 +59,13 @@ def test_a_board_runs_on_its_own_cpu(name, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_mac_hosts_release_compiles():
+def test_a_mac_hosts_release_and_library_compile(tmp_path):
     like = find_board("aarch64-dotprod")
-    package = ew.build(
-        DIGITS, replace(like, os="macos", compile={**like.compile, "zig_target": "aarch64-macos"})
-    )
-    for name in ("runner", "model.so", "python-call.so"):
-        assert (package.folder / name).read_bytes()[:4] == bytes.fromhex("cffaedfe")  # Mach-O
+    mac = replace(like, os="macos", compile={**like.compile, "zig_target": "aarch64-macos"})
+    package, library = ew.build(DIGITS, mac), ew.export_library(DIGITS, tmp_path / "libdigits.dylib", mac)[0]
+    assert b"_digits_weights" in library.read_bytes()
+    for path in (library, *(package.folder / name for name in ("runner", "model.so", "python-call.so"))):
+        assert path.read_bytes()[:4] == bytes.fromhex("cffaedfe")  # Mach-O
 
 
 @pytest.mark.slow

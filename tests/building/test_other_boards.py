@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 
 import edgewright as ew
-from edgewright.build.toolchain import compile_c
-from edgewright.devices.emulator import emulator_command
 from edgewright.devices.probe import LOADERS, parse_probe
 from edgewright.ir import evaluate
 from edgewright.targets.boards import board_for, find_board
@@ -72,10 +70,3 @@ def test_vectors_that_are_too_short_are_refused(digits, tmp_path):
     device = ew.connect("emulator", remote_dir=tmp_path, board=replace(board, emulator=short.emulator))
     with device, pytest.raises(ew.EdgeError, match="self-check"):
         device.deploy(ew.build(digits, board))
-
-    files = ew.export_c(digits, tmp_path / "c", board, name="model")
-    main = '#include <stdio.h>\n#include "model.h"\nint main(void) { puts(model_check_cpu() ?: "fine"); }'
-    sources = {path.name: path for path in files if path.name in ("model.h", "model_cpu.c")}
-    program = compile_c({**sources, "main.c": main}, find_board("riscv64"), "program")
-    for cpu, said in [(board, "fine"), (short, "256-bit"), (find_board("visionfive2"), "with v")]:
-        assert said in subprocess.check_output([*emulator_command(cpu), program], text=True)

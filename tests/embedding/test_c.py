@@ -1,5 +1,8 @@
+import ctypes
 import platform
 import subprocess
+import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +11,7 @@ import pytest
 
 import edgewright as ew
 from edgewright.build.embedding import c_name
-from edgewright.build.toolchain import compile_c
+from edgewright.build.toolchain import compile_c, find_toolchain
 from edgewright.devices.emulator import emulator_command
 from edgewright.ir import Graph, Quant, placeholder
 from edgewright.ir.elementwise import convert
@@ -100,23 +103,60 @@ def test_libraries_link_into_a_cpp_program(models, edge_here, tmp_path, ending):
     assert wrong.returncode == 1  # EDGE_WRONG_WEIGHTS
 
 
+UNWARY_APP = """
+#include <stdio.h>
+#include "model.h"
+#include "pool.h"
+static unsigned char arena[MODEL_ARENA_BYTES] __attribute__((aligned(EDGE_ALIGNMENT)));
+int main(void) {
+    static float x[24], y[8];
+    const void *inputs[] = {x};
+    void *outputs[] = {y};
+    edge_threads *pool = edge_pool_open(2);
+    int ran = model_run(model_weights, arena, NULL, inputs, outputs, pool);
+    int stepped = model_step(0, model_weights, arena, NULL, inputs, outputs, pool);
+    edge_pool_close(pool);
+    if (ran == EDGE_WRONG_CPU && stepped == EDGE_WRONG_CPU) puts(model_check_cpu());
+    else printf("statuses %d and %d", ran, stepped);
+}
+"""
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("board", "older", "lacks"), [("rpi5", "rpi4", b"atomics"), ("x86-64-v3", "x86-64", b"fma")]
+    ("board", "older", "lacks"),
+    [
+        ("rpi5", "rpi4", "atomics"),
+        ("x86-64-v3", "x86-64", "fma"),
+        ("bpi-f3", "visionfive2", "with v"),
+        ("bpi-f3", "riscv64-v", "256-bit"),
+    ],
 )
-def test_a_library_says_what_an_older_cpu_lacks(tmp_path, board, older, lacks):
-    files = ew.export_c(ew.load(dense()), tmp_path, board)
-    main = '#include <stdio.h>\n#include "model.h"\nint main(void) { puts(model_check_cpu() ?: "fine"); }'
-    sources = {path.name: path for path in files if path.name in ("model.h", "model_cpu.c")}
-    if find_board(board).arch not in ("aarch64", host_board().arch):
+def test_a_library_refuses_an_older_cpu_without_being_asked(tmp_path, board, older, lacks):
+    board, older = find_board(board), find_board(older)
+    if board.arch == "x86_64" != host_board().arch:
         pytest.skip("there is no C library here for that board")
-    program = compile_c({**sources, "main.c": main}, find_board(board), "program")
+    library, *headers = ew.export_library(ew.load(dense()), tmp_path / "libmodel.a", board, threads=2)
+    tools = find_toolchain(older)
+    tools = replace(tools, link=(str(library), *tools.link), stamp=library.read_bytes().hex())
+    sources = {"main.c": UNWARY_APP, **{path.name: path for path in headers}}
+    app = compile_c(sources, older, "program", toolchain=tools)
+    said = [subprocess.check_output([*emulator_command(cpu), app]) for cpu in (board, older)]
+    assert said[0] == b"statuses 0 and 0"
+    assert lacks.encode() in said[1]
 
-    def on(name):
-        return subprocess.run([*emulator_command(find_board(name)), program], capture_output=True).stdout
 
-    assert on(board) == b"fine\n"
-    assert lacks in on(older)
+@pytest.mark.slow
+def test_a_library_holds_its_own_weights(tmp_path):
+    """Two models that differ only in a file that the assembler copies, which a compiler's cache can miss."""
+    for seed in (0, 1):
+        model = ew.load(dense(seed))
+        library = ctypes.CDLL(ew.export_library(model, tmp_path / f"lib{seed}.so")[0])
+        ew.export_c(model, tmp_path / "c", weights="file")
+        weights = (tmp_path / "c/model.weights").read_bytes()
+        held = (ctypes.c_char * len(weights)).in_dll(library, "model_weights")
+        assert held.raw == weights and ctypes.addressof(held) % 64 == 0
+        assert f"MODEL_WEIGHTS_CRC32 {zlib.crc32(weights):#010x}u" in (tmp_path / "c/model.h").read_text()
 
 
 @pytest.mark.slow

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Literal
 
 from edgewright.api.model import Model, load
-from edgewright.build.embedding import c_name, c_sources, cmake_file
+from edgewright.build.embedding import c_name, c_sources, cmake_file, weights_in_c, weights_to_compile
 from edgewright.build.release import SelfCheck, assemble
 from edgewright.build.runtimes import Job, find_runtime
 from edgewright.build.runtimes.native import generate_for
 from edgewright.build.toolchain import compile_c, find_toolchain
 from edgewright.build.tuning import Tuning, read_tunings, tuning_path
+from edgewright.codegen.library import Library
 from edgewright.errors import EdgeError, InputError
-from edgewright.files import StrPath, user_path, write_file
+from edgewright.files import Content, StrPath, user_path, write_file
 from edgewright.formats.images import Images
 from edgewright.kernels.choices import Choices
 from edgewright.measure.source import EVALUATOR, on_knife_edge, seeded_run, without
@@ -125,12 +127,17 @@ def export_c(
 ) -> list[Path]:
     """Writes C99 sources and a CMake file, with the weights in the C or in a file to map."""
     board = find_board(board)
-    prefix, sources, extras = _generate(_as_model(model, name), board, threads, weights, tuning, verify)
+    library = _generate(_as_model(model, name), board, threads, weights, tuning, verify)
     cmake = user_path(folder) / "CMakeLists.txt"
-    text = cmake_file(prefix, board, weights == "embed")
+    text = cmake_file(library.name, board, weights == "embed")
     if cmake.is_file() and not cmake.read_bytes().startswith(text.splitlines()[0].encode()):
         raise InputError(f"{cmake} belongs to something else. Give this model a folder of its own.")
-    return _write_all(cmake.parent, {**sources, **extras, cmake.name: text})
+    files: dict[str, Content] = {**c_sources(library, board, weights == "embed"), cmake.name: text}
+    if weights == "embed":
+        files[f"{library.name}_weights.c"] = weights_in_c(library)
+    else:
+        files[f"{library.name}.weights"] = library.weights
+    return _write_all(cmake.parent, files)
 
 
 def export_library(
@@ -149,13 +156,20 @@ def export_library(
     board, path = find_board(board), user_path(path)
     if path.suffix.lower() not in (".a", ".so", ".dylib"):
         raise InputError(f"Cannot write a library as {path}: its name must end in .a or .so.")
-    if board.os == "none" and path.suffix != ".a":
+    if board.os == "none" and path.suffix.lower() != ".a":
         raise InputError(f"Board {board.name} cannot load a shared library. End the name in .a.")
-    _, sources, extras = _generate(_as_model(model, name), board, threads, weights, tuning, verify)
+    tools = find_toolchain(board, toolchain)
+    library = _generate(_as_model(model, name), board, threads, weights, tuning, verify)
+    sources = c_sources(library, board, weights == "embed")
     built = compile_c(
-        sources, board, "static" if path.suffix.lower() == ".a" else "shared", toolchain=toolchain
+        {**sources, **(weights_to_compile(library, board) if weights == "embed" else {})},
+        board,
+        "static" if path.suffix.lower() == ".a" else "shared",
+        toolchain=tools,
+        plain=(f"{library.name}_cpu.c", "pool.c"),  # an app calls these before it knows that its CPU will do
     )
     headers = {file: text for file, text in sources.items() if file.endswith(".h")}
+    extras = {f"{library.name}.weights": library.weights} if weights == "file" else {}
     return _write_all(path.parent, {path.name: built.read_bytes(), **headers, **extras})
 
 
@@ -166,19 +180,16 @@ def _generate(
     weights: Weights,
     tuning: Tuning | StrPath | None,
     verify: bool,
-) -> tuple[str, dict[str, str], dict[str, bytes]]:
+) -> Library:
     if weights not in ("embed", "file"):
         raise InputError(f"weights must be 'embed' or 'file', not {weights!r}.")
     if verify:
         self_check(model, verify)
-    prefix = c_name(model.name)
     threads = thread_count(threads, board)
-    library = generate_for(model.graph, board, threads, prefix, tuned(model, board, threads, tuning))
-    extras = {f"{prefix}.weights": library.weights} if weights == "file" else {}
-    return prefix, c_sources(library, board, weights == "embed"), extras
+    return generate_for(model.graph, board, threads, c_name(model.name), tuned(model, board, threads, tuning))
 
 
-def _write_all(folder: Path, files: dict[str, str | bytes]) -> list[Path]:
+def _write_all(folder: Path, files: Mapping[str, Content]) -> list[Path]:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{os.fspath(folder)} is a file. Name a folder.")
     for name, content in files.items():

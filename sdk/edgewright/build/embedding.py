@@ -1,10 +1,14 @@
 """A model as C sources or as a library, for an app to link."""
 
+import json
 import re
+import zlib
 from collections.abc import Iterator
 
 import numpy as np
 
+from edgewright.build.cache import digest
+from edgewright.build.cpu_check import with_cpu_check
 from edgewright.codegen.library import Library
 from edgewright.resources import resource
 from edgewright.targets.boards import Board
@@ -13,19 +17,8 @@ from edgewright.targets.boards import Board
 _TAKEN_HEADERS = """alloca assert complex cpuid ctype edge edge_model edge_pool endian errno fcntl features
     fenv float limits locale malloc math memory pool pthread sched search signal stddef stdint stdio stdlib
     string strings time unistd wchar"""
-
-# Where each feature's bit is: in a word from the kernel; or, on x86, in CPUID's leaf and register.
-_KERNEL_BITS = {
-    ("aarch64", "AT_HWCAP"): {"asimd": 1, "atomics": 8, "asimdhp": 10, "asimdrdm": 12, "asimddp": 20},
-    ("aarch64", "AT_HWCAP2"): {"i8mm": 13},
-    ("armhf", "AT_HWCAP"): {"vfp": 6, "edsp": 7, "neon": 12, "vfpv4": 16, "idiva": 17},
-    ("riscv64", "AT_HWCAP"): {letter: ord(letter) - ord("a") for letter in "mafdcv"},
-}
-_X86_BITS = {
-    (1, "c"): {"fma": 12, "movbe": 22, "f16c": 29},
-    (7, "b"): {"avx2": 5, "bmi2": 8, "avx512f": 16, "avx512dq": 17, "avx512bw": 30, "avx512vl": 31},
-    (7, "c"): {"avx512_vnni": 11},
-}
+_LINE = "    %#018x, %#018x, %#018x, %#018x,\n"
+_BLOCK_BYTES = 1 << 18
 
 
 def c_name(name: str) -> str:
@@ -37,25 +30,24 @@ def c_name(name: str) -> str:
 
 
 def c_sources(library: Library, board: Board, embed_weights: bool) -> dict[str, str]:
-    """Everything to compile, by file name."""
+    """Everything to compile but the weights, by file name."""
     name = library.name
     shared = ["edge_model.h", *(["pool.h", "pool.c"] if board.os != "none" else [])]
-    sources = {
-        f"{name}.h": library.header + _declarations(name, board, embed_weights),
-        f"{name}.c": library.source,
-        f"{name}_cpu.c": _cpu_check(name, board),
+    return {
+        f"{name}.h": library.header + _declarations(library, board, embed_weights),
+        **with_cpu_check(name, library.source, board),
         **{file: resource(f"runners/{file}").read_text() for file in shared},
     }
-    if embed_weights:
-        sources[f"{name}_weights.c"] = "".join(_weights(name, library.weights))
-    return sources
 
 
-def _declarations(name: str, board: Board, embed_weights: bool) -> str:
+def _declarations(library: Library, board: Board, embed_weights: bool) -> str:
+    name = library.name
     weights = (
         f"/* The first argument of {name}_run. */\nextern const uint64_t {name}_weights[];"
         if embed_weights
-        else f"/* The weights are in {name}.weights: map that file, after checking its size. */"
+        else f"/* The weights are in {name}.weights: map that file, after checking its size.\n"
+        " * To find a damaged one, compare what zlib's crc32 gives for it with this. */\n"
+        f"#define {name.upper()}_WEIGHTS_CRC32 {zlib.crc32(library.weights):#010x}u"
     )
     return f"""
 #ifndef {name.upper()}_EXTRAS_H
@@ -67,8 +59,8 @@ extern "C" {{
 
 {weights}
 
-/* Call it once, before {name}_run. Returns NULL if this CPU can run the code, or else a message that says
- * what it lacks. The code is for {board.arch}, with: {", ".join(board.features) or "no extensions"}. */
+/* Why {name}_run returns EDGE_WRONG_CPU: a message that says what this CPU lacks, or NULL if it can run
+ * the code. The code is for {board.arch}, with: {", ".join(board.features) or "no extensions"}. */
 const char *{name}_check_cpu(void);
 
 #ifdef __cplusplus
@@ -78,46 +70,35 @@ const char *{name}_check_cpu(void);
 """
 
 
-def _weights(name: str, weights: bytes) -> Iterator[str]:
-    yield f'#include "{name}.h"\n\n'
-    yield f"__attribute__((aligned(EDGE_ALIGNMENT))) const uint64_t {name}_weights[] = {{\n"
-    yield from c_words(weights)
+def weights_in_c(library: Library) -> Iterator[str]:
+    """NAME_weights.c, in pieces: the whole is nearly three times the size of the weights."""
+    yield f'#include "{library.name}.h"\n\n'
+    yield f"__attribute__((aligned(EDGE_ALIGNMENT))) const uint64_t {library.name}_weights[] = {{\n"
+    yield from c_words(library.weights)
     yield "};\n"
 
 
 def c_words(content: bytes) -> Iterator[str]:
     """The lines of an initialiser. Compilers read 64-bit words several times faster than bytes."""
-    for a, b, c, d in np.frombuffer(content + bytes(-len(content) % 32), "<u8").reshape(-1, 4).tolist():
-        yield f"    {a:#018x}, {b:#018x}, {c:#018x}, {d:#018x},\n"
+    for start in range(0, len(content), _BLOCK_BYTES):
+        block = content[start : start + _BLOCK_BYTES]
+        words = np.frombuffer(block + bytes(-len(block) % 32), "<u8").tolist()
+        yield _LINE * (len(words) // 4) % tuple(words)
 
 
-def _cpu_check(name: str, board: Board) -> str:
-    def refusal(word: str, bits: dict[str, int]) -> list[str]:
-        return [
-            f'if (!({word} >> {bit} & 1)) return "{name} needs a CPU with {feature}, which this one lacks";'
-            for feature, bit in bits.items()
-            if feature in board.features
-        ]
-
-    include, lines = "", []
-    if board.arch == "x86_64" and board.features:
-        include, lines = "#include <cpuid.h>\n", ["unsigned a, b, c, d;"]
-        for (leaf, register), bits in _X86_BITS.items():
-            if tests := refusal(register, bits):
-                lines += [f"if (!__get_cpuid_count({leaf}, 0, &a, &b, &c, &d)) b = c = 0;", *tests]
-    elif board.os == "linux":
-        include = "#include <sys/auxv.h>\n"
-        for (arch, word), bits in _KERNEL_BITS.items():
-            lines += refusal(f"getauxval({word})", bits) if arch == board.arch else []
-    if board.isa.startswith("rvv"):
-        width = board.isa.removeprefix("rvv")
-        lines += [
-            "unsigned long vlenb;",
-            '__asm__ volatile("csrr %0, 0xc22" : "=r"(vlenb));',
-            f'if (8 * vlenb < {width}) return "{name} needs {width}-bit vectors, which this CPU lacks";',
-        ]
-    body = "".join(f"    {line}\n" for line in [*lines, "return 0;"])
-    return f'#include "{name}.h"\n{include}\nconst char *{name}_check_cpu(void) {{\n{body}}}\n'
+def weights_to_compile(library: Library, board: Board) -> dict[str, str | bytes]:
+    """The same symbol for our own builds: the assembler copies the bytes, and nothing parses them."""
+    symbol, file = f"{library.name}_weights", f"{library.name}.weights"
+    if board.os == "macos":
+        symbol, start, end = f"_{symbol}", [".pushsection __TEXT,__const"], []
+    else:
+        start = [f'.pushsection .rodata.{symbol}, "a"', f".type {symbol}, %object"]
+        end = [f".size {symbol}, {len(library.weights)}"]
+    lines = [*start, f".globl {symbol}", ".balign 64", f"{symbol}:", f'.incbin "{file}"', *end, ".popsection"]
+    # zig's cache does not look into that file, so its checksum goes into this one.
+    literal = json.dumps("\n".join(lines))
+    text = f"/* {digest(library.weights)} */\n__asm__({literal});\n"
+    return {f"{library.name}_weights.c": text, file: library.weights}
 
 
 def cmake_file(name: str, board: Board, embed_weights: bool) -> str:

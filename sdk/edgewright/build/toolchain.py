@@ -7,7 +7,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,7 @@ from edgewright.build.cache import cached, digest
 from edgewright.errors import EdgeError, InputError
 from edgewright.files import StrPath, read_toml, suggest, user_path
 from edgewright.resources import resource
-from edgewright.targets.boards import Board
+from edgewright.targets.boards import Board, with_oldest_cpu
 
 Kind = Literal["program", "shared", "static"]
 
@@ -34,6 +34,7 @@ class Toolchain:
 
     name: str
     cc: tuple[str, ...]
+    plain_cc: tuple[str, ...]  # for the oldest CPU of the board's architecture
     ar: tuple[str, ...]
     link: tuple[str, ...]
     stamp: str  # changes when the compiler does
@@ -54,19 +55,19 @@ def find_toolchain(board: Board, toolchain: Toolchain | StrPath = "zig") -> Tool
     table = read_toml(
         path, dict.fromkeys(["cc", "ar", "link", "bare_link", "sysroot", "install"], str), required=["cc"]
     )
-    words = {**board.compile, "zig": shlex.quote(_zig())}
 
-    def command(template: str) -> tuple[str, ...]:
+    def command(template: str, board: Board = board) -> tuple[str, ...]:
+        words = {**board.compile, "zig": shlex.quote(_zig())}
         if missing := set(re.findall(r"\{(\w+)\}", template)) - set(words):
             raise InputError(f"Toolchain {path.stem} needs {min(missing)!r} in [compile] of {board.name}.")
         return tuple(shlex.split(re.sub(r"\{(\w+)\}", lambda found: words[found[1]], template)))
 
-    cc = command(table["cc"])
+    cc, plain_cc = command(table["cc"]), command(table["cc"], with_oldest_cpu(board))
     if "sysroot" in table:
-        sysroot = (path.parent / Path(table["sysroot"]).expanduser()).resolve()
+        sysroot = (path.parent / user_path(table["sysroot"])).resolve()
         if not sysroot.is_dir():
             raise InputError(f"The sysroot {sysroot} of {path} is not a folder.")
-        cc += (f"--sysroot={sysroot}",)
+        cc, plain_cc = ((*each, f"--sysroot={sysroot}") for each in (cc, plain_cc))
     program = shutil.which(cc[0]) if cc else None
     if program is None:
         advice = f"Install it: {table['install']}" if "install" in table else f"Check `cc` in {path}."
@@ -74,10 +75,9 @@ def find_toolchain(board: Board, toolchain: Toolchain | StrPath = "zig") -> Tool
     link = (*(_LINUX_LINK if board.os == "linux" else ()), *command(table.get("link", "")))
     link += command(table.get("bare_link", "")) if board.os == "none" else ()
     status = Path(program).stat()
-    cc = (str(Path(program).absolute()), *cc[1:])
-    return Toolchain(
-        path.stem, cc, command(table.get("ar", "{zig} ar")), link, f"{status.st_size} {status.st_mtime}"
-    )
+    cc, plain_cc = ((str(Path(program).absolute()), *each[1:]) for each in (cc, plain_cc))
+    ar = command(table.get("ar", "{zig} ar"))
+    return Toolchain(path.stem, cc, plain_cc, ar, link, f"{status.st_size} {status.st_mtime}")
 
 
 def _zig() -> str:
@@ -86,38 +86,36 @@ def _zig() -> str:
 
 
 def compile_c(
-    sources: Mapping[str, str | Path],
+    sources: Mapping[str, str | bytes | Path],
     board: Board,
     kind: Kind,
     flags: Sequence[str] = (),
     toolchain: Toolchain | StrPath = "zig",
+    plain: Collection[str] = (),
 ) -> Path:
-    """The built file, in the cache. `sources` maps file names (*.c and *.h) to their text or their path.
+    """The built file, in the cache. `sources` maps file names to their content or their path.
 
-    The headers in runners/ can be included too. `flags` go to the compiler and to the linker.
+    The headers in runners/ can be included too. `flags` go to the compiler and to the linker. The files that
+    `plain` names are compiled for any CPU of the board's architecture.
     """
     tools = find_toolchain(board, toolchain)
     runners = resource("runners")
-    texts = {}
+    files = {path.relative_to(runners).as_posix(): path.read_bytes() for path in sorted(runners.rglob("*.h"))}
     for name, source in sources.items():
-        inside = isinstance(source, Path) and source.is_relative_to(runners)
-        place = Path(source).relative_to(runners).as_posix() if inside else name
-        texts[place] = source if isinstance(source, str) else source.read_text("utf-8")
-    shared_headers = {
-        path.relative_to(runners).as_posix(): path.read_text("utf-8") for path in sorted(runners.rglob("*.h"))
-    }
-    own_headers = {name: text for name, text in texts.items() if not name.endswith(".c")}
-    units = [name for name in texts if name.endswith(".c")]
-    cc = [*tools.cc, *C_FLAGS, *(_BARE_FLAGS if board.os == "none" else ["-fPIC"]), *flags]
+        if isinstance(source, Path):
+            place = source.relative_to(runners).as_posix() if source.is_relative_to(runners) else name
+            files[place] = source.read_bytes()
+        else:
+            files[name] = source.encode() if isinstance(source, str) else source
+    units = [name for name in files if name.endswith(".c")]
+    options = [*C_FLAGS, *(_BARE_FLAGS if board.os == "none" else ["-fPIC"]), *flags]
 
     def compile_unit(name: str) -> Path:
-        # Only the headers that it includes are in its key, so one pool.o serves every model.
-        files = _included({name: texts[name]}, shared_headers | own_headers)
-        key = digest(tools, cc, files)
-        return (
-            cached("objects", key, lambda out: _run([*cc, "-c", name, "-o", out / "unit.o"], files))
-            / "unit.o"
-        )
+        # Only the files that it includes are in its key, so one pool.o serves every model.
+        used = _included(name, files)
+        cc = [*(tools.plain_cc if name in plain else tools.cc), *options, "-c", name]
+        key = digest(tools, cc, *used, *used.values())
+        return cached("objects", key, lambda out: _run([*cc, "-o", out / "unit.o"], used)) / "unit.o"
 
     def link(out: Path) -> None:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -126,32 +124,31 @@ def compile_c(
         if kind == "static":
             _run([*tools.ar, "rcsD", out / "built", *named], named)
         else:
-            _run(
-                [*cc, *(["-shared"] if kind == "shared" else []), *named, "-o", out / "built", *tools.link],
-                named,
-            )
+            cc = [*tools.cc, *options, *(["-shared"] if kind == "shared" else [])]
+            _run([*cc, *named, "-o", out / "built", *tools.link], named)
 
-    return cached("linked", digest(tools, cc, kind, shared_headers, *texts.items()), link) / "built"
+    key = digest(tools, options, kind, sorted(plain), *files, *files.values())
+    return cached("linked", key, link) / "built"
 
 
-def _included(files: dict[str, str], headers: Mapping[str, str]) -> dict[str, str]:
-    pending = list(files)
+def _included(unit: str, files: Mapping[str, bytes]) -> dict[str, bytes]:
+    used, pending = {unit: files[unit]}, [unit]
     while pending:
         includer = pending.pop()
-        for written in re.findall(r'#\s*include\s*"([^"]+)"', files[includer]):
-            name = os.path.normpath(Path(includer).parent / written)
-            if name in headers and name not in files:
-                files[name] = headers[name]
-                pending.append(name)
-    return files
+        for written in re.findall(rb'(?:#\s*include|\.incbin)\s*\\?"([^"\\]+)', files[includer]):
+            name = os.path.normpath(Path(includer).parent / os.fsdecode(written))
+            if name in files and name not in used:
+                used[name] = files[name]
+                pending += [name] if name.endswith(".h") else []
+    return used
 
 
-def _run(command: Sequence[str | Path], files: Mapping[str, str | bytes]) -> None:
+def _run(command: Sequence[str | Path], files: Mapping[str, bytes]) -> None:
     """Runs a tool in an empty folder that holds `files`."""
     with tempfile.TemporaryDirectory(prefix="edge-cc-") as folder:
         for name, content in files.items():
             Path(folder, name).parent.mkdir(exist_ok=True)
-            Path(folder, name).write_bytes(content.encode() if isinstance(content, str) else content)
+            Path(folder, name).write_bytes(content)
         # Otherwise zig keeps a second copy of every object, for ever.
         environment = os.environ | {"ZIG_LOCAL_CACHE_DIR": f"{folder}/.zig"}
         try:

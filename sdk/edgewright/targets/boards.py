@@ -139,6 +139,14 @@ def board_for(machine: Machine) -> Board:
     raise InputError(f"No known board fits this device: {reason}. {advice}")
 
 
+def with_oldest_cpu(board: Board) -> Board:
+    """The board's system and compiler, but the CPU flags of the plainest board of its architecture."""
+    generic = [each for each in known_boards().values() if each.generic and each.arch == board.arch]
+    oldest = min(generic, key=lambda each: len(each.features), default=board)
+    flags = {key: oldest.compile[key] for key in ("zig_cpu", "gcc_flags") if key in oldest.compile}
+    return replace(board, compile={**board.compile, **flags})
+
+
 def misfit(machine: Machine, arch: str, features: Collection[str], system: str = "linux") -> str | None:
     """Why the machine cannot run code with these needs."""
     if machine.os != system:

@@ -5,7 +5,7 @@ import zlib
 from dataclasses import asdict
 from pathlib import Path
 
-from edgewright.build.embedding import c_sources
+from edgewright.build.embedding import c_sources, weights_in_c
 from edgewright.build.firmware import require_room
 from edgewright.build.runtimes import Job, Payload, Runtime
 from edgewright.build.toolchain import compile_c
@@ -69,4 +69,6 @@ def _for_loading(library: Library, job: Job) -> dict[str, bytes | Path]:
 
 def _for_firmware(library: Library, job: Job) -> dict[str, bytes | Path]:
     """Sources, which `build.firmware` links into an image once the self-check is known."""
-    return {name: text.encode() for name, text in c_sources(library, job.board, embed_weights=True).items()}
+    sources = c_sources(library, job.board, embed_weights=True)
+    sources[f"{library.name}_weights.c"] = "".join(weights_in_c(library))
+    return {name: text.encode() for name, text in sources.items()}
