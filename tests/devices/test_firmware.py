@@ -7,7 +7,6 @@ import sys
 from dataclasses import replace
 
 import numpy as np
-import onnx.parser
 import pytest
 
 import edgewright as ew
@@ -18,7 +17,9 @@ from edgewright.build.runner import plan_files
 from edgewright.build.runtimes import Payload
 from edgewright.build.toolchain import find_toolchain
 from edgewright.devices.connection import Limits
-from edgewright.ir import evaluate
+from edgewright.ir import Graph, evaluate, placeholder
+from edgewright.ir.movement import reshape
+from edgewright.ir.operator import apply
 from edgewright.package import Manifest, Package, Tensor, seal
 from edgewright.targets.boards import find_board
 from small_models import DIGITS, DIGITS_DATA
@@ -174,12 +175,26 @@ def test_a_model_that_does_not_fit_is_refused_with_the_layers_to_blame(limit, ca
     assert any(name in str(refusal.value) for node in model.graph.nodes for name in node.sources)
 
 
-def test_an_operator_that_needs_the_maths_library_is_named():
-    model = onnx.parser.parse_model(
-        '<ir_version: 10, opset_import: ["": 18]> g (float[4] x) => (float[4] y) { y = Atan(x) }'
-    )
-    with pytest.raises(ew.UnsupportedError, match="calls atanf"):
-        ew.build(ew.load(model), "cortex-m4")
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-6), (np.float64, 1e-13)])
+def test_the_image_has_every_maths_function(emulator, dtype, tolerance):
+    sizes = [0, 1e-20, 1e-6, 0.3, 0.999, 1, 1.5, 2, 3, 5.5, 70, 1e12, np.inf]
+    given = np.array([*sizes, *np.negative(sizes), np.nan], dtype)
+    x = placeholder(given.shape, dtype, "x")
+    names = ["expm1", "log1p", "sinh", "cosh", "asinh", "acosh", "atanh", "asin", "acos", "atan"]
+    names += ["tanh", "erf"] * (dtype == np.float64)  # float32 has kernels for these
+    outputs = {name: apply(name, x) for name in names} | {"power": apply("power", reshape(x, (-1, 1)), x)}
+    model = ew.load(Graph({"x": x}, outputs))
+    actual = emulator.open(ew.build(model, "cortex-m4")).run({"x": given})
+    with np.errstate(all="ignore"):
+        for name, expected in evaluate(model.graph, {"x": given}).items():
+            np.testing.assert_allclose(actual[name], expected, tolerance, 1e-37, err_msg=name)
+
+
+@pytest.mark.skipif(not shutil.which("arm-none-eabi-gcc"), reason="needs gcc-arm-none-eabi")
+def test_a_maths_function_that_the_toolchain_lacks_is_named():
+    x = placeholder((4,), name="x")
+    with pytest.raises(ew.UnsupportedError, match=r"calls sinf.*--toolchain zig"):
+        ew.build(ew.load(Graph({"x": x}, {"y": apply("sin", x)})), "cortex-m4", toolchain="gcc")
 
 
 def test_a_missing_emulator_is_named(emulator, monkeypatch):

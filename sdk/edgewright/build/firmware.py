@@ -104,14 +104,14 @@ def with_image(
         },
         "plan.c": _plan(payload, cases, tolerances),
     }
-    tools = replace(toolchain, link=(*toolchain.link, "-T", str(script)))
+    tools = replace(toolchain, link=(*toolchain.link, "-T", str(script), "-Wl,--gc-sections"))
     try:
         image = compile_c(sources, board, "program", ["-DEDGE_SAMPLES=4096"], tools)
     except EdgeError as error:
         if missing := re.findall(r"undefined (?:symbol: |reference to .)(\w+)", str(error)):
             raise UnsupportedError(
-                f"The model calls {', '.join(sorted(set(missing)))}, and the image for {board.name} has no C "
-                "library. Write a library with -o libNAME.a, and link your firmware with its maths library."
+                f"The model calls {', '.join(sorted(set(missing)))}, which toolchain {toolchain.name} does not "
+                "supply without a C library. Use --toolchain zig, or write a library with -o libNAME.a."
             ) from None
         raise
 
