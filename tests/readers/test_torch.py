@@ -7,6 +7,7 @@ import zipfile
 import numpy as np
 import pytest
 
+import edgewright as ew
 from edgewright.errors import InputError, UnsupportedError
 from edgewright.formats.onnx.reader import read_onnx
 from edgewright.formats.torch import to_onnx
@@ -64,6 +65,39 @@ def test_keyword_arguments_and_nested_outputs():
     graph = check(to_onnx(Nested(), (x, (x, x)), {"flip": True, "times": 3, "nothing": None, "gain": x}))
     assert list(graph.inputs) == ["x", "pair_0", "pair_1", "gain"]
     assert list(graph.outputs) == ["x_out", "parts_0", "parts_1_0", "mul"]
+
+
+def test_numbers_among_the_results_become_outputs_and_text_is_left_out():
+    class Chatty(nn.Linear):
+        def forward(self, x):
+            return None, super().forward(x), len(x), "text", 0.5, True, x.argmax().item()
+
+    x = torch.arange(5.0)
+    for source in (Chatty(5, 2), torch.export.export(Chatty(5, 2), (x,))):
+        graph = check(to_onnx(source, x))
+        outputs = evaluate(graph, {"x": np.float32([0, 9, 0, 0, 0])})
+        assert list(outputs) == ["output_1", "output_2", "output_4", "output_5", "output_6"]
+        assert [array.item() for array in outputs.values() if not array.ndim] == [5, 0.5, True, 1]
+    with pytest.raises(UnsupportedError, match="returns no tensor"):
+        to_onnx(nn.Identity(), (None,))
+
+
+def test_a_file_is_converted_again_only_if_its_graph_or_weights_change(tmp_path, monkeypatch):
+    monkeypatch.setenv("EDGE_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "net.py").write_text(
+        "import os, torch\n"
+        "def make():\n"
+        "    weight, slope, width = map(float, os.environ['NET'].split())\n"
+        "    net = torch.nn.Sequential(torch.nn.Linear(1, 1, bias=False), torch.nn.LeakyReLU(slope))\n"
+        "    torch.nn.init.constant_(net[0].weight, weight)\n"
+        "    return net, (torch.ones(int(width), 1),)\n"
+    )
+    for weight, slope, width, kept in [(2, 0.5, 1, 1), (2, 0.5, 1, 1), (4, 0.5, 1, 2), (4, 2, 1, 3), (4, 2, 3, 4)]:
+        monkeypatch.setenv("NET", f"{weight} {slope} {width}")
+        graph = ew.load(f"{tmp_path}/net.py:make").graph
+        result = evaluate(graph, {"input": -np.ones((width, 1), np.float32)})["output"]
+        assert result.tolist() == [[-weight * slope]] * width
+        assert len(list(tmp_path.glob("cache/exports/*/"))) == kept
 
 
 def test_a_module_that_cannot_be_exported_gets_the_cause():

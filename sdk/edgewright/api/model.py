@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from edgewright.build.cache import cached, digest, sdk_digest
 from edgewright.build.release import describe, precision_of, uses_half
 from edgewright.codegen.header import caller_tensors
 from edgewright.errors import InputError
@@ -198,7 +199,7 @@ def _read_onnx(
     elif file and file.suffix.lower() == ".onnx":
         proto = load_onnx(file)
     elif file or any(kind.__module__.startswith("torch") for kind in type(source).__mro__):
-        exported = to_onnx(source, *torch_options)
+        exported = to_onnx(source, *torch_options, store=_stored_export if file else None)
         proto, in_torch = exported.onnx, exported.run
     else:
         raise InputError(f"A {type(source).__name__} is not a model. Give a path, a ModelProto or a module.")
@@ -210,6 +211,10 @@ def _read_onnx(
     graph = replace(read_onnx(proto, shapes, fixed), variants=variants)
     values = read_inputs(proto.graph, shapes, fixed)[0]
     return Source(graph, proto, in_torch, file, {name: np.array(values[name].array) for name in fixed})
+
+
+def _stored_export(content: Sequence[object], fill: Callable[[Path], object]) -> Path:
+    return cached("exports", digest(sdk_digest(), *content), fill)
 
 
 def _with_states(graph: Graph, states: Mapping[str, str]) -> Graph:

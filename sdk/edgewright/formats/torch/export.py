@@ -1,13 +1,13 @@
-"""From a module or an exported program to ONNX, with names that users recognise."""
+"""From a module or an exported program to ONNX."""
 
-import ast
+import importlib.metadata
 import io
 import logging
 import re
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,18 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from edgewright.errors import InputError, UnsupportedError
+from edgewright.formats.torch import Store
 from edgewright.formats.torch.custom import with_onnx_nodes
 from edgewright.formats.torch.fake_quantize import frozen
+from edgewright.formats.torch.names import name_nodes, name_outputs
 from edgewright.ir.graph import Array
 
 OPSET = 23  # keeps attention and the norms whole
+_NUMBERS = (
+    (bool | torch.SymBool, torch.bool),
+    (int | torch.SymInt, torch.int64),
+    (float | torch.SymFloat, torch.float32),
+)
 Runner = Callable[[Mapping[str, Array]], dict[str, Array]]
 
 
@@ -63,8 +70,27 @@ def _inference(module: torch.nn.Module) -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(fast_path)
 
 
+def _as_tensor(result: Any) -> Any:
+    """ONNX returns only tensors: a number becomes one, and text becomes None, which is left out."""
+    for kinds, dtype in _NUMBERS:
+        if isinstance(result, kinds):
+            return torch.scalar_tensor(result, dtype=dtype)
+    return None if isinstance(result, str) else result
+
+
+class _ReturningTensors(torch.nn.Module):
+    """Has the module's own parts and argument names. The exporter would skip a hook on the module."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        super().__init__()
+        vars(self).update({key: vars(module)[key] for key in ("_modules", "_parameters", "_buffers")})
+        self.forward = wraps(module.forward)(
+            lambda *args, **kwargs: pytree.tree_map(_as_tensor, module.forward(*args, **kwargs))
+        )
+
+
 def export(
-    source: Any, inputs: Any, kwargs: Mapping[str, Any] | None
+    source: Any, inputs: Any, kwargs: Mapping[str, Any] | None, store: Store | None
 ) -> tuple[onnx.ModelProto, Runner, dict[str, Array]]:
     module: torch.nn.Module
     if isinstance(source, ExportedProgram):
@@ -86,33 +112,48 @@ def export(
     leaves, structure = pytree.tree_flatten(examples)
     places = [index for index, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
 
-    def call(tensors: Iterable[torch.Tensor]) -> list[tuple[Any, torch.Tensor]]:
+    def call(tensors: Iterable[torch.Tensor]) -> list[tuple[Any, Any]]:
         given = {i: tensor.to(leaves[i].device, copy=True) for i, tensor in zip(places, tensors, strict=True)}
         args, keywords = pytree.tree_unflatten(
             [given.get(i, leaf) for i, leaf in enumerate(leaves)], structure
         )
         with _inference(module):
-            results = pytree.tree_leaves_with_path(module(*args, **keywords))
-        return [(path, result) for path, result in results if isinstance(result, torch.Tensor)]
+            return pytree.tree_leaves_with_path(module(*args, **keywords))
 
     buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
     try:
-        paths = [path for path, _ in call(leaves[index] for index in places)]
+        results = call(leaves[index] for index in places)
     except Exception as error:
         raise InputError(f"the module fails on its example inputs: {_first_lines(error)}") from error
     _refuse_hidden_state(module, buffers)
-    model = _convert(source, module, *examples)
-    _name_outputs(model, len(places), paths)
-    _name_nodes(model)
-    input_names = [value.name for value in model.graph.inputs]
-    output_names = [value.name for value in model.graph.outputs]
+    paths = list(_tensors(results))
+    if any(_as_tensor(result) is not result for _, result in results):
+        source = _ReturningTensors(module)
+    if not paths:
+        raise UnsupportedError("the module returns no tensor: return its results in a tuple, list or dict")
+    program = _traced(source, module, *examples)
+    if store and (content := _content(program)):
+        folder = store(
+            [*content, paths],
+            lambda out: onnx_ir.save(_converted(program, len(places), paths), out / "onnx", "protobuf", "weights"),
+        )
+        model = onnx.load(folder / "onnx", "protobuf")
+    else:
+        model = onnx_ir.to_proto(_converted(program, len(places), paths))
+    input_names = [value.name for value in model.graph.input]
+    output_names = [value.name for value in model.graph.output]
 
     def run(arrays: Mapping[str, Array]) -> dict[str, Array]:
-        results = call(torch.from_numpy(np.array(arrays[name], order="C")) for name in input_names)
-        return {name: _array(result) for name, (_, result) in zip(output_names, results, strict=True)}
+        made = _tensors(call(torch.from_numpy(np.array(arrays[name], order="C")) for name in input_names))
+        return dict(zip(output_names, map(_array, made.values()), strict=True))
 
     arrays = {name: _array(leaves[index]) for name, index in zip(input_names, places, strict=True)}
-    return onnx_ir.to_proto(model), run, arrays
+    return model, run, arrays
+
+
+def _tensors(results: Iterable[tuple[Any, Any]]) -> dict[Any, torch.Tensor]:
+    converted = {path: _as_tensor(result) for path, result in results}
+    return {path: result for path, result in converted.items() if isinstance(result, torch.Tensor)}
 
 
 def _refuse_hidden_state(module: torch.nn.Module, before: Mapping[str, torch.Tensor]) -> None:
@@ -145,15 +186,46 @@ def _arguments(inputs: Any, kwargs: Mapping[str, Any] | None) -> tuple[tuple[Any
     return pytree.tree_map_only(np.ndarray, torch.tensor, (args, dict(kwargs or {})))
 
 
-def _convert(source: Any, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _traced(source: Any, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    with _exporting(), _inference(module):
+        # An exported program is traced again if its shapes are open, which pins them to the examples'.
+        if not isinstance(source, ExportedProgram):
+            source = torch.export.export(source, args, kwargs, strict=False)
+        elif source.range_constraints:
+            source = torch.export.export(module, args, kwargs, strict=False)
+        return with_onnx_nodes(source)
+
+
+def _content(program: ExportedProgram) -> list[object] | None:
+    """All that its ONNX form depends on. None if it holds more than plain tensors."""
+    stored = {**program.state_dict, **program.constants}
+    if not all(type(each) in (torch.Tensor, torch.nn.Parameter) and not each.is_sparse for each in stored.values()):
+        return None
+    content: list[object] = [torch.__version__, importlib.metadata.version("onnxscript"), program.graph_signature]
+    for part in program.graph_module.modules():
+        if isinstance(part, torch.fx.GraphModule):
+            content += [part.code, [(n.meta.get("val"), n.meta.get("nn_module_stack")) for n in part.graph.nodes]]
+    for name, tensor in stored.items():
+        content += [name, tensor.detach().reshape(-1).contiguous().view(torch.uint8).numpy(force=True).data]
+    return content
+
+
+def _converted(program: ExportedProgram, inputs: int, paths: list[Any]) -> Any:
     """The model in onnx-ir's form. It is not optimised here: that is slow, and the passes do it anyway."""
+    with _exporting(), torch.no_grad():
+        converted = torch.onnx.export(program, opset_version=OPSET, optimize=False, verbose=False)
+    assert converted
+    name_outputs(converted.model, inputs, paths)
+    name_nodes(converted.model)
+    return converted.model
+
+
+@contextmanager
+def _exporting() -> Iterator[None]:
+    """Turns the exporter's failures into their first cause, with advice."""
     try:
-        with quiet(), _inference(module):
-            # An exported program is traced again if its shapes are open, which pins them to the examples'.
-            static = isinstance(source, ExportedProgram) and not source.range_constraints
-            program = source if static else torch.export.export(module, args, kwargs, strict=False)
-            program = with_onnx_nodes(program)
-            converted = torch.onnx.export(program, opset_version=OPSET, optimize=False, verbose=False)
+        with quiet():
+            yield
     except InputError:
         raise
     except Exception as error:
@@ -168,49 +240,8 @@ def _convert(source: Any, module: torch.nn.Module, args: tuple[Any, ...], kwargs
         if "Cache" in str(cause):
             advice = "Pass use_cache=False among the example inputs."
         raise UnsupportedError(f"torch cannot export the module: {_first_lines(cause)}\n{advice}") from error
-    assert converted
-    return converted.model
 
 
 def _first_lines(error: BaseException) -> str:
     text = re.sub(r"\x1b\[[\d;]*m", "", str(error)).strip()
     return f"{type(error).__name__}: {text.split(chr(10) * 2)[0][:600]}"
-
-
-def _name_outputs(model: Any, inputs: int, paths: list[Any]) -> None:
-    """Names each output for its place in the result."""
-    graph = model.graph
-    if (len(graph.inputs), len(graph.outputs)) != (inputs, len(paths)):
-        raise UnsupportedError("the module must take and return tensors, in tuples, lists or dicts")
-    taken = {value.name for value in graph.inputs} | set(graph.initializers)
-    taken |= {value.name for node in graph.all_nodes() for value in node.outputs}
-    inner = {value.name: value for node in graph for value in node.outputs}
-    for index, path in enumerate(paths):
-        keys = [str(entry).strip(".[]'") for entry in path]
-        name = "_".join(keys if keys and not keys[0].isdigit() else ["output", *keys])
-        if name in inner:
-            inner.pop(name).name = _unused(name, taken)
-        else:
-            name = _unused(name, taken)
-        result = graph.outputs[index]
-        named = onnx_ir.Value(name=name, shape=result.shape, type=result.type)
-        graph.append(onnx_ir.node("Identity", [result], outputs=[named], name=name))
-        graph.outputs[index] = named
-
-
-def _unused(name: str, taken: set[str]) -> str:
-    while name in taken:
-        name += "_out"
-    taken.add(name)
-    return name
-
-
-def _name_nodes(model: Any) -> None:
-    """Names each node for the submodule that it came from, such as layer1.0.conv1/Conv."""
-    counts: Counter[str] = Counter()
-    for node in model.graph:
-        scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
-        name = "/".join(filter(None, [*scopes[-2:-1], node.op_type]))
-        node.name = f"{name}_{counts[name]}" if counts[name] else name
-        counts[name] += 1
-        node.metadata_props.clear()  # stack traces, with the user's paths
