@@ -11,8 +11,9 @@ import numpy as np
 import onnx
 from onnx.backend.base import Backend, BackendRep
 
-from edgewright.build.release import SelfCheck, assemble
+from edgewright.build.release import assemble
 from edgewright.build.runtimes import Job
+from edgewright.build.selfcheck import SelfCheck
 from edgewright.build.toolchain import find_toolchain
 from edgewright.errors import InputError
 from edgewright.formats.onnx.counted import trimmed
@@ -44,7 +45,7 @@ def open_graph(graph: Graph, arrays: Mapping[str, Array], threads: int = 1) -> S
     """Compiles the graph for this machine, with these inputs as its self-check: seeded ones may not do."""
     board = find_board("host")
     job = Job(simplify(graph), board, threads, find_toolchain(board))
-    check = SelfCheck([arrays], [evaluate(job.graph, arrays)], EVALUATOR)
+    check = SelfCheck([dict(arrays)], [evaluate(job.graph, arrays)], EVALUATOR)
     return Package.temporary(lambda folder: assemble(folder, "model", "native", job, check, {})).open()
 
 

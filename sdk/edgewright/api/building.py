@@ -11,9 +11,10 @@ from typing import Literal
 
 from edgewright.api.model import Model, load
 from edgewright.build.embedding import c_name, c_sources, cmake_file, weights_in_c, weights_to_compile
-from edgewright.build.release import SelfCheck, assemble
+from edgewright.build.release import assemble
 from edgewright.build.runtimes import Job, find_runtime
 from edgewright.build.runtimes.native import generate_for
+from edgewright.build.selfcheck import SelfCheck, is_mixed
 from edgewright.build.toolchain import compile_c, find_toolchain
 from edgewright.build.tuning import Tuning, read_tunings, tuning_path
 from edgewright.codegen.library import Library
@@ -21,7 +22,8 @@ from edgewright.errors import EdgeError, InputError
 from edgewright.files import Content, StrPath, user_path, write_file
 from edgewright.formats.images import Images
 from edgewright.kernels.choices import Choices
-from edgewright.measure.source import EVALUATOR, on_knife_edge, seeded_run, without
+from edgewright.measure.sensitivity import on_knife_edge, rounding_spread
+from edgewright.measure.source import EVALUATOR, seeded_run, without
 from edgewright.package import Package, check_name
 from edgewright.progress import Progress, silent
 from edgewright.targets.boards import Board, find_board
@@ -92,25 +94,37 @@ def fill_release(
     job = replace(job, original=model.source.path if untouched else None)
     job.progress("Checking against the source model", 0, 0)
     images = model.pixels.folded() if model.pixels else images
-    assemble(folder, model.name, runtime, job, self_check(model, verify), images.to_json() if images else {})
+    check = self_check(model, verify, runtime)
+    assemble(folder, model.name, runtime, job, check, images.to_json() if images else {})
 
 
-def self_check(model: Model, verify: bool) -> SelfCheck:
-    inputs, outputs = seeded_run(model.graph, 2 if model.graph.states else 1)
-    own = SelfCheck(inputs, outputs, EVALUATOR, model.criteria, on_knife_edge(model.graph, inputs, outputs))
+def self_check(model: Model, verify: bool, runtime: str = "native") -> SelfCheck:
+    check = _own_check(model)
     # The quantizer has held its model to the source on real samples. On noise, that would show nothing.
-    if not verify or model.quantization:
-        return own
+    if verify and not model.quantization:
+        from_source = _from_source(model, check)
+        if not any(node.quantized for node in model.graph.nodes):  # else a device must give our own bits
+            return from_source
+    if runtime == "native" and is_mixed(model.graph):
+        return replace(check, spread=rounding_spread(model.graph, check.inputs, check.outputs))
+    return check
+
+
+def _own_check(model: Model) -> SelfCheck:
+    inputs, outputs = seeded_run(model.graph, 2 if model.graph.states else 1)
+    return SelfCheck(inputs, outputs, EVALUATOR, model.criteria, on_knife_edge(model.graph, inputs, outputs))
+
+
+def _from_source(model: Model, own: SelfCheck) -> SelfCheck:
+    """The same check with the source model's outputs, which must agree with our own."""
     criteria = without(model.criteria, own.unchecked)
-    answer, comparison = model.source.judge(criteria, list(map(model.source_inputs, inputs)), outputs)
+    answer, comparison = model.source.judge(criteria, list(map(model.source_inputs, own.inputs)), own.outputs)
     if not comparison.ok:
         raise EdgeError(
             f"As it was read, {model.name} differs from {answer.runtime} on seeded inputs: "
             f"{comparison.summary}. `edge verify` names the layer. If the model is only meant for real "
             "inputs, pass --no-verify, and check it with --data."
         )
-    if any(node.quantized for node in model.graph.nodes):
-        return own  # whose bits a device must give
     return replace(own, outputs=answer.outputs, reference=answer.runtime)
 
 
@@ -183,8 +197,8 @@ def _generate(
 ) -> Library:
     if weights not in ("embed", "file"):
         raise InputError(f"weights must be 'embed' or 'file', not {weights!r}.")
-    if verify:
-        self_check(model, verify)
+    if verify and not model.quantization:
+        _from_source(model, _own_check(model))
     threads = thread_count(threads, board)
     return generate_for(model.graph, board, threads, c_name(model.name), tuned(model, board, threads, tuning))
 

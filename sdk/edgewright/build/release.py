@@ -1,8 +1,7 @@
 """Puts a release together: a runtime's files, the runner, the self-check and the manifest."""
 
 import shutil
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,37 +9,20 @@ import numpy as np
 
 from edgewright.build.runner import RUNNER_FLAGS, plan_files, runner_sources
 from edgewright.build.runtimes import Job, find_runtime
+from edgewright.build.selfcheck import SelfCheck
+from edgewright.build.selfcheck import uses_half as uses_half
 from edgewright.build.toolchain import Toolchain, compile_c
 from edgewright.codegen.header import caller_tensors
-from edgewright.ir import Array, Graph, Value
-from edgewright.ir.integer import reproducible
+from edgewright.ir import Graph, Value
 from edgewright.ir.linear import macs
 from edgewright.package import Manifest, Tensor, seal
-from edgewright.quantize.criteria import Criteria
 from edgewright.quantize.half import is_half_product
 from edgewright.targets.boards import Board
 
-FLOAT_TOLERANCE = 1e-4
-HALF_TOLERANCE = 2e-2
-# Where arithmetic differs in its last bit, a rounding flips, and the layers after it spread that to the size
-# of the quantization noise itself. This catches a broken runtime; samples judge the accuracy.
-INEXACT_TOLERANCE = 0.25
-_ANYTHING = 1e300
 _UNCHECKED = (
     "On seeded inputs, output {!r} turns on near-ties, so the self-check leaves it out. "
     "Check it on real samples with `edge verify --data`."
 )
-
-
-@dataclass(frozen=True)
-class SelfCheck:
-    """Seeded inputs, to be run in turn, and what must come out."""
-
-    inputs: Sequence[Mapping[str, Array]]
-    outputs: Sequence[Mapping[str, Array]]
-    reference: str
-    criteria: Criteria = field(default_factory=lambda: Criteria(()))
-    unchecked: tuple[str, ...] = ()  # outputs that a rounding could change by any amount, on these inputs
 
 
 def assemble(
@@ -49,12 +31,11 @@ def assemble(
     graph, board = job.graph, job.board
     payload = find_runtime(runtime).build(job)
     inputs, outputs = caller_tensors(graph)
-    share = _tolerance(graph, payload.exact)
     cases = [
         ([given[n] for n in inputs], [np.asarray(wanted[n], value.dtype) for n, value in outputs.items()])
         for given, wanted in zip(check.inputs, check.outputs, strict=True)
     ]
-    tolerances = [_allowed(n, value, check, share) for n, value in outputs.items()]
+    tolerances = [check.tolerance(graph, n, payload.exact) for n in outputs]
     if board.os == "none":
         from edgewright.build.firmware import with_image
 
@@ -128,37 +109,3 @@ def precision_of(graph: Graph) -> str:
     if bits:
         return f"int{min(bits)}"
     return "fp16" if any(map(is_half_product, graph.nodes)) else "fp32"
-
-
-def uses_half(graph: Graph) -> bool:
-    """Whether it rounds to float16 anywhere, as a model that was saved in float16 does at its edges."""
-    return any(value.dtype == np.float16 for node in graph.nodes for value in (*node.inputs, *node.outputs))
-
-
-def _tolerance(graph: Graph, exact: bool) -> float:
-    """As a share of an output's largest value."""
-    rounding = [node for node in graph.nodes if node.quantized]
-    if not rounding:
-        return HALF_TOLERANCE if uses_half(graph) else FLOAT_TOLERANCE
-    return 0.0 if exact and all(map(reproducible, graph.nodes)) else INEXACT_TOLERANCE
-
-
-def _allowed(name: str, value: Value, check: SelfCheck, share: float) -> float:
-    """The largest difference that passes, in the numbers that the output stores."""
-    # An index may flip with a rounding, and then by any amount.
-    discrete = value.dtype.kind != "f" and not value.quant
-    if name in check.unchecked or (discrete and share > FLOAT_TOLERANCE):
-        return _ANYTHING
-    if discrete or (value.quant and share < INEXACT_TOLERANCE):
-        return 0.0
-    numbers = np.stack([run[name] for run in check.outputs]).astype(np.float64)
-    if value.quant:
-        numbers -= value.quant.spread(value.shape)[1]
-    parts = [part for part in check.criteria.parts if part.output == name]
-    least = max((part.least for part in parts), default=0)
-    allowed = share * (float(np.abs(numbers[np.isfinite(numbers)]).max(initial=least)) or 1e-3)
-    if share < INEXACT_TOLERANCE:
-        return allowed
-    # On noise, an output such as a detector's scores may be all but zero. Then its usual spread counts.
-    usual = [part.power**0.5 / part.scale for part in parts]
-    return max(allowed, max(usual, default=0) / 2) + (2 if value.quant else 0)

@@ -16,7 +16,10 @@ def evaluate_node(node: Node, arrays: Sequence[Array]) -> list[Array]:
 
 
 def evaluate(
-    graph: Graph, inputs: Mapping[str, Array], watch: Callable[[Value, Array], None] | None = None
+    graph: Graph,
+    inputs: Mapping[str, Array],
+    watch: Callable[[Value, Array], None] | None = None,
+    run_node: Callable[[Node, Sequence[Array]], list[Array]] = evaluate_node,
 ) -> dict[str, Array]:
     """Quantized tensors go in and come out as their stored integers. `watch` sees each computed value."""
     known = {value: np.asarray(inputs[name], value.dtype) for name, value in graph.inputs.items()}
@@ -29,7 +32,7 @@ def evaluate(
         return known[value] if uses_left[value] else known.pop(value)
 
     for node in graph.nodes:
-        results = evaluate_node(node, [take(value) for value in node.inputs])
+        results = run_node(node, [take(value) for value in node.inputs])
         for value, array in zip(node.outputs, results, strict=True):
             known[value] = array
             if watch:

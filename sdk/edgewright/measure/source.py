@@ -13,16 +13,14 @@ from typing import Any
 import numpy as np
 
 from edgewright.errors import EdgeError
-from edgewright.ir import Array, Graph, Node, Value, constant, evaluate
+from edgewright.ir import Array, Graph, Value, constant, evaluate
 from edgewright.ir.integer import load
 from edgewright.measure.compare import Comparison, Criteria, compare
 from edgewright.ort import open_session
-from edgewright.quantize.criteria import differences
 
 Arrays = dict[str, Array]
 Run = Callable[[Mapping[str, Array]], Arrays]
 EVALUATOR = "NumPy evaluator"
-_NUDGE = 1e-5
 DRAWS = (None, 1, 0)  # of seeded inputs: at random; then with positive reals, and every integer this number
 
 
@@ -195,40 +193,6 @@ def seeded_run(graph: Graph, count: int) -> tuple[list[Arrays], list[Arrays]]:
     if fallback is None:
         raise EdgeError(f"The model fails on each seeded input, so a device could not check it: {failure}")
     return fallback
-
-
-def on_knife_edge(graph: Graph, feeds: Sequence[Arrays], outputs: Sequence[Arrays]) -> tuple[str, ...]:
-    """The outputs that jump when the inputs move by a few roundings, as a top-k of near-equal scores does.
-
-    Two right implementations differ on those. Only a model that decides something from real numbers has any.
-    """
-    if not any(map(_decides, graph.nodes)) or any(node.quantized for node in graph.nodes):
-        return ()
-    random = np.random.default_rng(1)
-
-    def nudged(array: Array) -> Array:
-        if array.dtype.kind != "f":
-            return array
-        return np.asarray(array * random.normal(1, _NUDGE, array.shape), array.dtype)
-
-    jumps = set()
-    for _ in range(2):
-        moved = [{name: nudged(array) for name, array in feed.items()} for feed in feeds]
-        for before, after in zip(
-            outputs, stream(graph, lambda feed: evaluate(graph, feed), moved), strict=True
-        ):
-            for name, array in before.items():
-                a, b = array.astype(np.float64), after[name].astype(np.float64)
-                smooth = 100 * _NUDGE * np.abs(a[np.isfinite(a)]).max(initial=0) * (array.dtype.kind == "f")
-                if differences(a, b).max(initial=0) > smooth:
-                    jumps.add(name)
-    return tuple(name for name in graph.outputs if name in jumps)
-
-
-def _decides(node: Node) -> bool:
-    reads_reals = any(value.dtype.kind == "f" and value.data is None for value in node.inputs)
-    steps = node.op in ("floor", "ceil", "rint", "sign", "loop", "branch")
-    return reads_reals and (steps or any(value.dtype.kind != "f" for value in node.outputs))
 
 
 def without(criteria: Criteria, outputs: Collection[str]) -> Criteria:
