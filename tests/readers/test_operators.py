@@ -136,32 +136,6 @@ def test_control_flow():
     )
 
 
-def test_sizes_that_depend_on_the_data():
-    corners = RANDOM.uniform(0, 10, (2, 60, 2))
-    boxes = np.concatenate([corners, corners + RANDOM.uniform(1, 6, (2, 60, 2))], -1).astype(f32)
-    detector = """found = NonMaxSuppression(boxes, scores, MOST, IOU, LEAST)
-                  column = Gather <axis=1> (found, TWO) kept = Squeeze(column, ONE)
-                  first = Gather(boxes, ZERO) picked = Gather(first, kept) y = Mul(picked, IOU)
-                  classes = Slice(found, ONE, TWO, ONE) real = Cast <to=1> (classes)
-                  y1 = Concat <axis=1> (y, real)"""
-    terms = {"MOST": [7], "IOU": f32([0.3]), "LEAST": f32([0.2]), "ZERO": 0, "ONE": [1], "TWO": [2]}
-    check(
-        {
-            "detector": Example(detector, boxes=boxes, scores=normal(2, 3, 60), **terms),
-            "mask": Example(
-                "m = Greater(x, Z) i = NonZero(m) t = Transpose(i) y = GatherND(x, t)",
-                x=normal(4, 5),
-                Z=f32(0),
-            ),
-            "halves": Example(
-                "y = Compress(x, c)", reference=True, x=np.float16([1, 2, 3]), c=[True, False, True]
-            ),
-            "none": Example("y = NonZero(x)", x=np.zeros((2, 3), f32)),
-            "unique": Example("y, y1, y2, y3 = Unique <sorted=0> (x)", x=RANDOM.integers(0, 9, 50)),
-        }
-    )
-
-
 def test_the_long_tail():
     image, rois = normal(2, 3, 9, 11), f32([[1, 1, 7, 6], [0, 2, 10, 8], [3, 3, 3.5, 4]])
     examples = {

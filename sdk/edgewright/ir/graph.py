@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -165,8 +165,9 @@ class Graph:
         return users
 
 
-def ancestors(values: Iterable[Value]) -> list[Node]:
-    """The nodes that `values` depend on, each after its inputs. A loop, since models outgrow the stack."""
+def ancestors(values: Iterable[Value], within: Callable[[Node], bool] = bool) -> list[Node]:
+    """The nodes that `values` depend on, each after its inputs. The walk stops at one not `within`."""
+    # A loop, since models outgrow the stack.
     order: list[Node] = []
     seen: set[Node] = set()
     stack = [(value.node, False) for value in reversed(list(values)) if value.node]
@@ -174,7 +175,7 @@ def ancestors(values: Iterable[Value]) -> list[Node]:
         node, ready = stack.pop()
         if ready:
             order.append(node)
-        elif node not in seen:
+        elif node not in seen and within(node):
             seen.add(node)
             stack.append((node, True))
             stack.extend((value.node, False) for value in reversed(node.inputs) if value.node)

@@ -1,13 +1,15 @@
 """Greedy non-maximum suppression."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from edgewright.ir import elementwise as e
 from edgewright.ir import movement as m
 from edgewright.ir.control import loop
 from edgewright.ir.formula import Term, at, index_map
-from edgewright.ir.graph import Value, constant
-from edgewright.ir.operator import apply_many, composite
+from edgewright.ir.graph import Array, Value, constant
+from edgewright.ir.operator import OPERATORS, apply_many, composite
 from edgewright.ir.ordering import top
 
 
@@ -48,6 +50,28 @@ def _suppress(
         return [constant(True), taken, picked]
 
     return loop(one_class, [], batch * classes)[1:]
+
+
+def _compute(
+    boxes: Array, scores: Array, limit: Array, overlap: Array, floor: Array, bound: int
+) -> list[Array]:
+    """The same on a shrinking list of candidates. Evaluating the loops would take a detector minutes."""
+    rows = scores.reshape(-1, scores.shape[-1])
+    taken, picked = np.zeros(len(rows), np.int64), np.zeros((len(rows), bound), np.int64)
+    for group, row in enumerate(rows):
+        lows, highs = np.split(boxes[group // scores.shape[1]].T, 2)
+        areas, left = (highs - lows).prod(0), np.argsort(-row, kind="stable")[: np.sum(row > floor)]
+        while left.size and taken[group] < min(limit.item(), bound):
+            best, left = left[:1], left[1:]
+            sides = np.minimum(highs[:, left], highs[:, best]) - np.maximum(lows[:, left], lows[:, best])
+            shared = np.maximum(sides, 0).prod(0)
+            left = left[~(shared / (areas[left] + areas[best] - shared) > overlap)]
+            picked[group, taken[group]] = best[0]
+            taken[group] += 1
+    return [taken, picked]
+
+
+OPERATORS["suppress"] = replace(OPERATORS["suppress"], compute=_compute)
 
 
 def suppress(

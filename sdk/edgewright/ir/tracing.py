@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from edgewright.ir.elementwise import convert
-from edgewright.ir.graph import Graph, Node, Value, placeholder
+from edgewright.ir.graph import Graph, Value, ancestors, placeholder
 from edgewright.ir.operator import apply_many, standing_for
 
 _traces = itertools.count()
@@ -33,7 +33,7 @@ def trace(
             inside[value] = placeholder(value.shape, np.float32 if value.quant else value.dtype)
         return inside.get(value, value)
 
-    for node in _marked_nodes(results, mark):
+    for node in ancestors(results, lambda node: mark in node.sources):
         inputs = [copy_of(value) for value in node.inputs]
         outputs = apply_many(node.op, inputs, node.attrs, [value.quant for value in node.outputs])
         inside.update(zip(node.outputs, outputs, strict=True))
@@ -57,18 +57,3 @@ def inline(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
         outputs = apply_many(node.op, arguments, node.attrs, [value.quant for value in node.outputs])
         new.update(zip(node.outputs, outputs, strict=True))
     return [new.get(value, value) for value in graph.outputs.values()]
-
-
-def _marked_nodes(values: Sequence[Value], mark: str) -> list[Node]:
-    order: list[Node] = []
-    seen: set[Node] = set()
-    stack = [(value.node, False) for value in reversed(values)]
-    while stack:
-        node, ready = stack.pop()
-        if node and ready:
-            order.append(node)
-        elif node and node not in seen and mark in node.sources:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend((value.node, False) for value in reversed(node.inputs))
-    return order

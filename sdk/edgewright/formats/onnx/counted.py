@@ -1,93 +1,75 @@
 """Tensors whose size depends on the data, such as NonZero's: a buffer as large as can be needed, and a count.
 
-Such a tensor can go on through any operator that treats its rows apart from each other.
+`carrying` takes such a tensor through further operators.
 """
 
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from edgewright.errors import InputError, UnsupportedError
+from edgewright.formats.onnx.sizes import folded, size_of
 from edgewright.ir import elementwise as e
 from edgewright.ir import movement as m
-from edgewright.ir.graph import Array, Graph, Value, placeholder
-
-# These either keep the rows apart and in order, or else change how many there are, which `carry` notices.
-ROW_BY_ROW = re.compile(
-    "Abs|Add|And|Cast|CastLike|Ceil|Clip|Div|Equal|Exp|Floor|(Greater|Less)(OrEqual)?|Log|Max|Min|Mod|Mul|Neg|"
-    "Not|Or|Pow|Relu|Round|Sigmoid|Sqrt|Sub|Tanh|Where|(Arg|Reduce)(Max|Min)|ReduceMean|ReduceSum|"
-    "Concat|Expand|Flatten|Gather|GatherND|Identity|Reshape|Slice|Split|Squeeze|Transpose|Unsqueeze"
-)
+from edgewright.ir.formula import at, index_map
+from edgewright.ir.graph import Array, Graph, Value, constant
+from edgewright.ir.ordering import accumulate, scatter
 
 
 @dataclass(frozen=True)
 class Counted:
+    """The buffer's rows after the count may hold anything."""
+
     buffer: Value
     axis: int
     count: Value  # an int64 scalar
 
-    def cleared(self) -> Value:
-        """The buffer, with zeros after the count."""
-        rows = np.arange(self.buffer.shape[self.axis]).reshape(-1, *[1] * (self.buffer.rank - 1 - self.axis))
-        return e.where(e.less(rows, self.count), self.buffer, 0)
+    @property
+    def bound(self) -> int:
+        return self.buffer.shape[self.axis]
+
+    def used(self) -> Value:
+        """Whether each row comes before the count."""
+        return index_map([self.bound], lambda row: row < self.count)
+
+    def filled(self, number: e.Operand) -> Value:
+        """The buffer, with this after the count."""
+        used = m.reshape(self.used(), (-1, *[1] * (self.buffer.rank - 1 - self.axis)))
+        return e.where(used, self.buffer, number)
 
 
 def counted(buffer: Value, axis: int, count: Value) -> Value | Counted:
-    """A count that is known at build time makes a plain tensor."""
-    if count.data is not None:
-        return m.sliced(buffer, {axis: slice(int(count.data))})
-    return Counted(buffer, axis, count)
+    """The buffer is cut to the most that the count can be. One known at build time makes a plain tensor."""
+    size, bound = size_of(count), buffer.shape[axis]
+    count = folded(count if size.low >= 0 and size.high <= bound else e.clip(count, 0, bound))
+    buffer = m.sliced(buffer, {axis: slice(size_of(count).high)})
+    return Counted(buffer, axis, count) if count.data is None else buffer
 
 
-def carry(op: str, inputs: Sequence[Any], apply: Callable[[list[Any]], list[Value]]) -> list[Counted]:
-    """Applies an operator to the buffers, and finds where their rows went by trying it with one row more."""
-    first = next(item for item in inputs if isinstance(item, Counted))
-    bound = first.buffer.shape[first.axis]
-    refusal = UnsupportedError(
-        f"{op} cannot take a tensor whose size depends on the data in this way; "
-        "cut the model before this node (onnx.utils.extract_model), and do the rest in your program"
-    )
-    if not ROW_BY_ROW.fullmatch(op) or any(
-        isinstance(i, Counted) and i.count is not first.count for i in inputs
-    ):
-        raise refusal
-    gathers = op.startswith("Gather")
-    # Stale rows must not be taken for indices.
-    buffers = [(i.cleared() if gathers else i.buffer) if isinstance(i, Counted) else i for i in inputs]
-    try:
-        results = apply(buffers)
-        trials = [apply([_resized(item, bound + more) for item in inputs]) for more in (1, 2**10)]
-    except InputError:
-        raise refusal from None
-    axes = []
-    for result, *longer in zip(results, *trials, strict=True):
-        moved = [axis for axis in range(result.rank) if longer[0].shape[axis : axis + 1] == (bound + 1,)]
-        moved = [axis for axis in moved if result.shape[axis] == bound]
-        if (
-            len(moved) != 1
-            or longer[1].shape[moved[0]] != bound + 2**10
-            or _mixes(op, first, result, moved[0])
-        ):
-            raise refusal
-        axes += moved
-    return [Counted(result, axis, first.count) for result, axis in zip(results, axes, strict=True)]
+def buffer_of(item: Any) -> Any:
+    return item.buffer if isinstance(item, Counted) else item
 
 
-def _resized(item: Any, rows: int) -> Any:
-    if not isinstance(item, Counted):
-        return item
-    shape = item.buffer.shape
-    return placeholder((*shape[: item.axis], rows, *shape[item.axis + 1 :]), item.buffer.dtype)
+def insisted(x: Value, condition: Value) -> Value:
+    """x, in a run where the condition holds. Any other run fails, as on an index outside a tensor."""
+    condition = folded(condition)
+    if condition.data is not None and condition.data:
+        return x
+    return m.gather(m.reshape(x, (1, *x.shape)), e.cast(e.bit_not(condition), np.int64), 0)
 
 
-def _mixes(op: str, source: Counted, result: Value, axis: int) -> bool:
-    """Whether rows were reordered, although their number stayed."""
-    if op in ("Reshape", "Flatten"):
-        return bool(np.prod(result.shape[:axis]) != np.prod(source.buffer.shape[: source.axis]))
-    return result.op == "slice" and op == "Slice" and result.producer.attrs["ranges"][axis].step != 1
+def true_places(flags: Value) -> tuple[Value, Value]:
+    """Where a list of booleans is true, and then zeros; and how many are true."""
+    if flags.data is not None or not flags.size:
+        found = np.flatnonzero(flags.array if flags.size else [])
+        return constant(found), constant(found.size)
+    size, totals = flags.size, accumulate(e.cast(flags, np.int64), "sum", 0)
+    # The others all go to one spare place. No table of the places is kept, since a detector has millions.
+    targets = e.where(flags, e.sub(totals, 1), size)
+    own = index_map([size], lambda i: at(flags, i).choose(i, 0))
+    places = scatter(m.expand(constant(0, np.int64), [size + 1]), targets, own)
+    return m.sliced(places, {0: slice(size)}), m.gather(totals, constant(-1), 0)
 
 
 def padded(graph: Graph, outputs: Mapping[str, Array]) -> dict[str, Array]:

@@ -54,7 +54,7 @@ def read_onnx(
         if isinstance(result, Counted):
             count = f"{info.name}_count"
             supported(all(count != other.name for other in model.graph.output), f"a second output {count!r}")
-            outputs |= {info.name: result.cleared(), count: result.count}
+            outputs |= {info.name: result.filled(0), count: result.count}
             counts[info.name] = (count, result.axis)
             reading.notes.append(
                 f"The size of {info.name} depends on the data: {count} says how much is used."

@@ -32,6 +32,8 @@ from edgewright.ir.graph import Array, DType, Value, constant
 Function = TypeVar("Function", bound=Callable[..., Any])
 Call = Callable[..., Any]
 MICROSOFT = "com.microsoft."
+# Short operator functions trust the standard, and trip like this over a node that breaks it.
+TRIPS = (ArithmeticError, StopIteration, AttributeError, LookupError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)

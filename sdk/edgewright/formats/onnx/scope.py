@@ -14,15 +14,17 @@ from onnx import AttributeProto, NodeProto
 
 from edgewright.errors import EdgeError, InputError, UnsupportedError
 from edgewright.formats.onnx import functions
-from edgewright.formats.onnx.counted import Counted, carry
+from edgewright.formats.onnx.carrying import Use, carry, needs_carrying
+from edgewright.formats.onnx.counted import buffer_of
 from edgewright.formats.onnx.halves import Halves
 from edgewright.formats.onnx.loading import sparse_to_array, to_array
-from edgewright.formats.onnx.registry import Handler, find_handler
+from edgewright.formats.onnx.registry import TRIPS, Handler, find_handler
+from edgewright.formats.onnx.sizes import counts_rows, folded
 from edgewright.ir.graph import Value, constant
 from edgewright.ir.limits import MAX_NESTING, MAX_NODES, LimitError
 from edgewright.ir.operator import as_list, standing_for
 
-Item = Any  # a Value; a tuple of them for a sequence; None for an empty optional or an omitted input
+Item = Any  # a Value or a Counted; a tuple for a sequence; None for an empty optional or an omitted input
 
 
 @dataclass
@@ -87,6 +89,8 @@ class Scope:
             elif attribute.ref_attr_name in self.attributes:
                 attributes[attribute.name] = self.attributes[attribute.ref_attr_name]
         results = self._apply(node, inputs, attributes)
+        if any(map(counts_rows, inputs)):
+            results = list(map(folded, results))
         if any(node.output[len(results) :]):
             raise UnsupportedError(f"output {len(results) + 1} of {node.op_type} is not supported")
         for name, result in zip(node.output, results, strict=False):
@@ -96,17 +100,18 @@ class Scope:
                 result.name = name
 
     def _apply(self, node: NodeProto, inputs: list[Item], attributes: dict[str, Any]) -> list[Item]:
-        if any(isinstance(item, Counted) for item in inputs):
-            return carry(node.op_type, inputs, lambda plain: self._apply(node, plain, attributes))
         opset = self.opsets.get(domain_of(node), 1)
         function = self.reading.functions.get((node.domain, node.op_type, node.overload))
         if handler := find_handler(full_name(node), opset):
+            if needs_carrying(node.op_type, inputs):
+                use = Use(node.op_type, lambda plain: self._apply(node, plain, attributes), self.call)
+                return carry(use, inputs, attributes)
             try:
                 call = partial(self._call, handler, node, attributes)
                 return self.reading.halves.apply(node.op_type, inputs, call)
             except functions.UseFunctionBody:
                 pass
-        function = function or functions.standard_body(node, opset, inputs, attributes)
+        function = function or functions.standard_body(node, opset, list(map(buffer_of, inputs)), attributes)
         defaults = {attribute.name: self._attribute(attribute) for attribute in function.attribute_proto}
         scope = self.inner(
             opsets={**self.opsets, **opsets_of(function.opset_import)},
@@ -130,8 +135,7 @@ class Scope:
             inputs = inputs[:-1]
         try:
             return as_list(handler.function(*inputs, **keywords))
-        except (ArithmeticError, StopIteration, AttributeError, LookupError, TypeError, ValueError) as error:
-            # Short operator functions trust the standard, and trip like this over a node that breaks it.
+        except TRIPS as error:
             raise InputError(
                 f"{node.op_type} cannot take the inputs {inputs} with these attributes ({error})"
             ) from error

@@ -4,17 +4,19 @@ A sequence is a tuple of values at build time, so its length never depends on th
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from edgewright.errors import InputError
-from edgewright.formats.onnx.counted import counted
-from edgewright.formats.onnx.operators.shapes import split_, stack, unsqueeze, without
+from edgewright.formats.onnx.counted import Counted, buffer_of, counted, insisted
+from edgewright.formats.onnx.operators.indexing import replaced
+from edgewright.formats.onnx.operators.shapes import split_, stack, without
 from edgewright.formats.onnx.registry import NeedsConstant, integers, number, onnx_op, supported
 from edgewright.formats.onnx.scope import Body, Item
 from edgewright.ir import control
 from edgewright.ir import movement as m
-from edgewright.ir.elementwise import bit_not, cast
+from edgewright.ir.elementwise import bit_not
 from edgewright.ir.graph import Value, constant
 from edgewright.ir.limits import MAX_UNROLLED_STEPS, LimitError
 from edgewright.ir.operator import ShapeError, require
@@ -23,7 +25,13 @@ _FOR_EVER = np.iinfo(np.int64).max
 Values = tuple[Value, ...]
 
 
+class _HasCounts(NeedsConstant):
+    """A subgraph gives a tensor whose size depends on the data."""
+
+
 def _tensors(items: Sequence[Item], decider: Value) -> list[Value]:
+    if any(isinstance(item, Counted) for item in items):
+        raise _HasCounts("condition or trip count, which decides a size,", decider)
     if not all(isinstance(item, Value) for item in items):
         raise NeedsConstant("condition or trip count, which decides more than tensors,", decider)
     return list(items)
@@ -38,22 +46,48 @@ def if_(condition: Value, *, then_branch: Body, else_branch: Body) -> list[Item]
         return control.branch(
             flag, lambda: _tensors(then_branch(), flag), lambda: _tensors(else_branch(), flag)
         )
+    except _HasCounts:
+        return _counted_branch(flag, then_branch, else_branch)
     except ShapeError as error:
         failure = error
     # With the inputs' shapes pinned, often only one branch makes sense. To take the other is then an error.
     fitting = []
-    for body, wrong in ((then_branch, bit_not(flag)), (else_branch, flag)):
+    for body, taken in ((then_branch, flag), (else_branch, bit_not(flag))):
         try:
             results = _tensors(body(), flag)
         except ShapeError:
             continue
-        fitting.append([m.gather(unsqueeze(result, [0]), cast(wrong, np.int64), 0) for result in results])
+        fitting.append([insisted(result, taken) for result in results])
     if len(fitting) == 2:
         raise NeedsConstant("condition, which decides a shape,", condition)
     if not fitting:
         raise failure
     then_branch.note(f"One branch of an If does not fit these shapes ({failure}): a run that takes it fails.")
     return fitting[0]
+
+
+def _counted_branch(flag: Value, *bodies: Body) -> list[Item]:
+    """Where either branch gives a count, both do, and the shorter buffer is padded."""
+    open_axes: dict[int, tuple[int, int]] = {}  # by output: the axis, and the bound
+    for index, pair in enumerate(zip(*(body() for body in bodies), strict=True)):
+        if axes := {x.axis for x in pair if isinstance(x, Counted)}:
+            supported(len(axes) == 1, "a result whose size depends on the data along two axes")
+            open_axes[index] = min(axes), max(buffer_of(x).shape[min(axes)] for x in pair)
+
+    def with_counts(body: Body) -> list[Value]:
+        results, counts = body(), []
+        for index, (axis, bound) in open_axes.items():
+            x, buffer = results[index], buffer_of(results[index])
+            counts.append(x.count if isinstance(x, Counted) else constant(x.shape[axis], np.int64))
+            pads = replaced([(0, 0)] * buffer.rank, axis, (0, bound - buffer.shape[axis]))
+            results[index] = m.pad(buffer, pads)
+        return _tensors([*counts, *results], flag)
+
+    given = control.branch(flag, *(partial(with_counts, body) for body in bodies))
+    results: list[Item] = given[len(open_axes) :]
+    for (index, (axis, _)), count in zip(open_axes.items(), given, strict=False):
+        results[index] = counted(results[index], axis, count)
+    return results
 
 
 @onnx_op("Loop")

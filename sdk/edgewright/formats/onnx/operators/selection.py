@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from edgewright.formats.onnx.counted import Counted, counted
+from edgewright.formats.onnx.counted import Counted, counted, true_places
 from edgewright.formats.onnx.operators.indexing import gather_elements, positions, scatter_rows
 from edgewright.formats.onnx.operators.shapes import stack, without
 from edgewright.formats.onnx.registry import like, number, onnx_op
@@ -57,23 +57,11 @@ def _zeros(*shape: int) -> Value:
     return m.expand(constant(0, np.int64), shape)
 
 
-def _total(flags: Value) -> Value:
-    return m.reshape(reduce(e.cast(flags, np.int64), "sum", [0]), ())
-
-
-def _chosen(flags: Value) -> tuple[Value, Value]:
-    """Where a list of booleans is true, and then zeros; and how many are true."""
-    if flags.data is not None:
-        return constant(np.flatnonzero(flags.data)), _total(flags)
-    size = flags.size
-    # The others all go to one spare place.
-    places = e.where(flags, e.sub(accumulate(e.cast(flags, np.int64), "sum", 0), 1), size)
-    return m.sliced(scatter_rows(_zeros(size + 1), places, positions(size)), {0: slice(size)}), _total(flags)
-
-
 @onnx_op("NonZero")
 def non_zero(x: Value) -> Value | Counted:
-    places, count = _chosen(m.reshape(e.cast(x, bool), [x.size]))
+    places, count = true_places(m.reshape(e.cast(x, bool), [x.size]))
+    if x.rank == 1:
+        return counted(m.reshape(places, (1, places.size)), 1, count)
     strides = np.array([max(math.prod(x.shape[axis + 1 :]), 1) for axis in range(x.rank)]).reshape(-1, 1)
     return counted((Term(places) / strides % np.reshape(x.shape, (-1, 1))).value, 1, count)
 
@@ -81,7 +69,7 @@ def non_zero(x: Value) -> Value | Counted:
 @onnx_op("Compress")
 def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value | Counted:
     x, axis = (m.reshape(x, [x.size]), 0) if axis is None else (x, m.axis_of(x, axis))
-    places, count = _chosen(m.sliced(condition, {0: slice(x.shape[axis])}))
+    places, count = true_places(m.sliced(condition, {0: slice(x.shape[axis])}))
     return counted(m.gather(x, places, axis), axis, count)
 
 
@@ -101,7 +89,7 @@ def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value 
         return (i.equals(0) | ~at(rows, at(order, i), k).equals(at(rows, at(order, i - 1), k))).to(np.int64)
 
     starts = index_map([size], differs, over=rows.shape[1:], kind="max")
-    count = _total(starts)
+    count = m.reshape(reduce(starts, "sum", [0]), ())
     groups = scatter_rows(_zeros(size), order, e.sub(accumulate(starts, "sum", 0), 1))
     firsts = scatter_rows(m.expand(constant(size, np.int64), [size]), groups, positions(size), "min")
     if not sorted:
@@ -135,7 +123,7 @@ def non_max_suppression(
     threshold = m.reshape(overlap, ()) if overlap else like(scores, 0)
     floor = m.reshape(least, ()) if least else like(scores, -np.inf)
     taken, picked = suppress(m.concat([low.value, high.value], 2), scores, limit, threshold, floor, bound)
-    places, count = _chosen(m.reshape(e.less(positions(bound), m.reshape(taken, (-1, 1))), [-1]))
+    places, count = true_places(m.reshape(e.less(positions(bound), m.reshape(taken, (-1, 1))), [-1]))
     group = Term(places) / bound
     columns = [(group / classes).value, (group % classes).value, m.gather(m.reshape(picked, [-1]), places, 0)]
     return counted(stack(columns, 1), 0, count)
