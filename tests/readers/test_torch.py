@@ -92,7 +92,13 @@ def test_a_file_is_converted_again_only_if_its_graph_or_weights_change(tmp_path,
         "    torch.nn.init.constant_(net[0].weight, weight)\n"
         "    return net, (torch.ones(int(width), 1),)\n"
     )
-    for weight, slope, width, kept in [(2, 0.5, 1, 1), (2, 0.5, 1, 1), (4, 0.5, 1, 2), (4, 2, 1, 3), (4, 2, 3, 4)]:
+    for weight, slope, width, kept in [
+        (2, 0.5, 1, 1),
+        (2, 0.5, 1, 1),
+        (4, 0.5, 1, 2),
+        (4, 2, 1, 3),
+        (4, 2, 3, 4),
+    ]:
         monkeypatch.setenv("NET", f"{weight} {slope} {width}")
         graph = ew.load(f"{tmp_path}/net.py:make").graph
         result = evaluate(graph, {"input": -np.ones((width, 1), np.float32)})["output"]

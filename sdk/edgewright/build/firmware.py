@@ -110,8 +110,8 @@ def with_image(
     except EdgeError as error:
         if missing := re.findall(r"undefined (?:symbol: |reference to .)(\w+)", str(error)):
             raise UnsupportedError(
-                f"The model calls {', '.join(sorted(set(missing)))}, which toolchain {toolchain.name} does not "
-                "supply without a C library. Use --toolchain zig, or write a library with -o libNAME.a."
+                f"The model calls {', '.join(sorted(set(missing)))}, which toolchain {toolchain.name} "
+                "lacks without a C library. Use --toolchain zig, or write a library with -o libNAME.a."
             ) from None
         raise
 

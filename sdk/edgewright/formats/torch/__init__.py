@@ -33,7 +33,7 @@ def to_onnx(
     """`source` is a module, an ExportedProgram, the path of a .pt2 file, or "file.py:factory".
 
     Example inputs are a tensor, a tuple of arguments or a dict of keyword arguments. `trust` lets a .pt2
-    file run code of its own as it loads. `store` keeps the slowest step's result, from a traced program to ONNX.
+    file run code of its own as it loads. `store` keeps the ONNX form, which is slow to make.
     """
     if not all(map(importlib.util.find_spec, ("torch", "onnxscript"))):
         raise InputError("torch models need torch and onnxscript: pip install 'edgewright[torch]'")

@@ -135,7 +135,9 @@ def export(
     if store and (content := _content(program)):
         folder = store(
             [*content, paths],
-            lambda out: onnx_ir.save(_converted(program, len(places), paths), out / "onnx", "protobuf", "weights"),
+            lambda out: onnx_ir.save(
+                _converted(program, len(places), paths), out / "onnx", "protobuf", "weights"
+            ),
         )
         model = onnx.load(folder / "onnx", "protobuf")
     else:
@@ -199,12 +201,21 @@ def _traced(source: Any, module: torch.nn.Module, args: tuple[Any, ...], kwargs:
 def _content(program: ExportedProgram) -> list[object] | None:
     """All that its ONNX form depends on. None if it holds more than plain tensors."""
     stored = {**program.state_dict, **program.constants}
-    if not all(type(each) in (torch.Tensor, torch.nn.Parameter) and not each.is_sparse for each in stored.values()):
+    if not all(
+        type(each) in (torch.Tensor, torch.nn.Parameter) and not each.is_sparse for each in stored.values()
+    ):
         return None
-    content: list[object] = [torch.__version__, importlib.metadata.version("onnxscript"), program.graph_signature]
+    content: list[object] = [
+        torch.__version__,
+        importlib.metadata.version("onnxscript"),
+        program.graph_signature,
+    ]
     for part in program.graph_module.modules():
         if isinstance(part, torch.fx.GraphModule):
-            content += [part.code, [(n.meta.get("val"), n.meta.get("nn_module_stack")) for n in part.graph.nodes]]
+            content += [
+                part.code,
+                [(n.meta.get("val"), n.meta.get("nn_module_stack")) for n in part.graph.nodes],
+            ]
     for name, tensor in stored.items():
         content += [name, tensor.detach().reshape(-1).contiguous().view(torch.uint8).numpy(force=True).data]
     return content
