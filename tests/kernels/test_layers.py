@@ -131,6 +131,23 @@ def test_integer_layers_give_the_evaluators_bits(isa):
 
 
 @every_isa
+def test_few_outputs_of_a_wide_filter(isa):
+    """Adjacent pixels then share a vector, also where the width is no multiple of them."""
+    for integers in (False, True):
+        cases = Cases([SEED, 7, integers])
+        for outputs, taps, stride, width in [(1, 3, 1, 32), (1, 9, 2, 45), (2, 7, 1, 23), (3, 9, 1, 31)]:
+            planar = outputs == 2
+            x = cases.input(cases.normal(*((2, 3, 5, width) if planar else (1, 4, width, 9))))
+            x = quantized(cases, x, wide=False) if integers else x
+            x = transpose(x, (0, 2, 3, 1)) if planar else x
+            window = Window.of((3, taps), (1, stride), pads=[(1, 1), (cases.pick(0, 1), cases.pick(0, 2))])
+            w = weights(cases, (outputs, 3, taps, x.shape[3]), 0, integers)
+            y = conv(x, w, constant(cases.normal(outputs)), window, 1, True)
+            cases.output(quantized(cases, y) if integers else clip(y, 0), str(window))
+        cases.check(isa, threads=2, tolerance=0 if integers else 1e-5)
+
+
+@every_isa
 def test_matrix_products(isa):
     cases = Cases([SEED, 2, *isa.encode()])
     for integers in (False, True) * 4:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from edgewright.ir import elementwise as ew
+from edgewright.ir.linear import Window, pool
 from edgewright.ir.movement import concat, expand, pad, reshape, sliced, transpose
 from edgewright.ir.operator import apply
 from edgewright.ir.reductions import mean, reduce
@@ -22,6 +23,8 @@ FUNCTIONS = {
     "ceil": (np.ceil, 0),
     "rint": (np.rint, 0),
     "sqrt": (np.sqrt, 0),
+    "log": (np.log, 0),
+    "log1p": (np.log1p, 0),
 }
 
 
@@ -37,6 +40,29 @@ def test_functions_over_their_whole_range(isa):
         with np.errstate(all="ignore"):
             want = function(array.astype(np.float64)).astype(np.float32)
         np.testing.assert_allclose(got, want, rtol=1e-5, atol=floor, err_msg=name)
+
+
+@every_isa
+def test_sines_near_their_zeros_and_far_out(isa):
+    cases = Cases(0)
+    sizes = np.concatenate([np.arange(5300) * np.pi / 2, np.geomspace(1e-6, 3e38, 3000)])
+    array = np.concatenate([SPECIAL, sizes, -sizes, cases.normal(3000) * 100]).astype(np.float32)
+    x = cases.input(array)
+    for name in ("sin", "cos"):
+        cases.output(apply(name, x), name)
+    for (name, got, _), function in zip(cases.results(isa), (np.sin, np.cos), strict=True):
+        with np.errstate(all="ignore"):
+            np.testing.assert_allclose(got, function(array.astype(np.float64)), 3e-7, 1e-12, err_msg=name)
+
+
+@every_isa
+def test_a_max_pool_keeps_a_nan_wherever_it_lies(isa):
+    cases = Cases(0)
+    image = cases.normal(1, 6, 7, 42)
+    image[0, *np.indices((6, 7)).reshape(2, -1), np.arange(42)] = np.nan
+    for window in (Window.of((2, 2), (2, 2)), Window.of((3, 3), (2, 1), pads=[(1, 1), (1, 1)])):
+        cases.output(pool(cases.input(image), "max", window, True))
+    cases.check(isa, tolerance=0)
 
 
 @every_isa

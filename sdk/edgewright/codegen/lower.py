@@ -10,6 +10,7 @@ import numpy as np
 from edgewright.codegen import peepholes, products, scales
 from edgewright.codegen.groups import group_nodes, runs
 from edgewright.codegen.tables import tabulated
+from edgewright.codegen.widening import widened
 from edgewright.errors import UnsupportedError
 from edgewright.ir.elementwise import cast, convert, mul, sub
 from edgewright.ir.graph import Graph, Node, Quant, Value, constant
@@ -40,6 +41,8 @@ def lower(graph: Graph, cpu: Cpu) -> tuple[Graph, Quants]:
     graph = _shortened(rewrite(graph, LOWERINGS, deep=False))
     if "round_within" in isa.templates:
         graph = rewrite(graph, [products.round_within], deep=False)
+    if not cpu.small:  # its sums would take more of the arena
+        graph = transform(graph, partial(widened, isa.lanes))
     graph = transform(graph, partial(_rows_first, graph))
     graph = transform(graph, partial(_growing_concat, {}))
     for node in filterfalse(runs, graph.nodes):

@@ -163,7 +163,8 @@ class Planner:
         return self._ranked[tuple(members)]
 
     def _chains(self, members: list[Group]) -> Iterator[Chain]:
-        tiles = (0, *winograd.TRANSFORMS) if winograd.suits(members[-1]) and not self.cpu.small else (0,)
+        suited = winograd.suits(members[-1].anchor) and not self.cpu.small
+        tiles = (0, *winograd.TRANSFORMS) if suited else (0,)
         for shape, tile in [(shape, tile) for shape in self._shapes(members) for tile in tiles]:
             stages = self._line_up(members, shape, 1, tile)
             last, products = stages[-1], [stage for stage in stages if stage.source]

@@ -8,8 +8,8 @@ from edgewright.ir.elementwise import add, cast, mul, saturate, sub
 from edgewright.ir.graph import Array, Graph, Node, Value
 from edgewright.ir.integer import EXACT, exact_sums
 from edgewright.ir.operator import apply
-from edgewright.ir.rewrite import Const, Op, rule, transform
-from edgewright.kernels.operators import TO_PIXELS, Filter
+from edgewright.ir.rewrite import Op, rule, transform
+from edgewright.kernels.operators import TO_PIXELS, Filter, from_integers
 from edgewright.kernels.stage import POINT
 from edgewright.simd.isa import InstructionSet
 
@@ -154,16 +154,12 @@ def _sums_in_float(x: Value, zero: int, filter: Filter, inside: bool) -> Value:
     return add(add(sums, low), filter.bias - low)
 
 
-@rule(Op("rint", Op("clip", Op("mul", "sums", Const("scale"), name="steps"), name="clipped")))
-def round_within(sums: Value, scale: Value, steps: Value, clipped: Value) -> Value | None:
-    """Scaled integer sums are never NaN, so the integer unit may clip them."""
-    while sums.op == "add" and (bias := sums.producer.inputs[1].data) is not None and np.isfinite(bias).all():
-        sums = sums.producer.inputs[0]
-    converted = sums.op == "cast" and sums.producer.inputs[0].dtype.kind == "i"
-    whole = converted or (sums.op == "depthwise" and sums.producer.attrs["filter"].exact)
+@rule(Op("rint", Op("clip", "steps", name="clipped")))
+def round_within(steps: Value, clipped: Value) -> Value | None:
+    """The integer unit may clip what is never NaN."""
     low, high = (float(clipped.producer.attrs[end]) for end in ("low", "high"))
     bounded = -(2**16) <= low <= high <= 2**16 and low.is_integer() and high.is_integer()
-    if not whole or not bounded or not np.isfinite(scale.array).all():
+    if not bounded or not from_integers(steps):
         return None
     return apply("round_within", steps, low=int(low), high=int(high))
 

@@ -10,11 +10,12 @@ from edgewright.ir.graph import Shape
 from edgewright.ir.reductions import identity
 from edgewright.kernels.epilogue import Group
 from edgewright.kernels.frame import Frame
-from edgewright.kernels.operators import Filter
+from edgewright.kernels.operators import Filter, from_integers
 from edgewright.kernels.panels import padded
 from edgewright.kernels.stage import Needs, Rows, Stage, Targets
 from edgewright.kernels.tile import LATENCY, TILE_CYCLES, spread_evenly
 from edgewright.kernels.view import View
+from edgewright.simd import maths
 from edgewright.simd.builder import Vec
 from edgewright.simd.code import Span
 from edgewright.simd.index import Index, Pointer, Sum
@@ -159,4 +160,12 @@ class Channelwise(Stage):
                 if self.filter:
                     sums[pixel].set(f.op("fma", value, weights[across], sums[pixel]))
                 else:
-                    sums[pixel].set(f.op("add" if self.kind == "sum" else self.kind, sums[pixel], value))
+                    sums[pixel].set(self._pooled(sums[pixel], value))
+
+    def _pooled(self, total: Vec, value: Vec) -> Vec:
+        assert self.source
+        if self.kind == "sum":
+            return total + value
+        if from_integers(self.source):
+            return total.builder.op(self.kind, total, value)
+        return maths.extreme(self.kind, total, value)

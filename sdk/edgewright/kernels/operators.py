@@ -50,6 +50,17 @@ def _filtered(x: Array, filter: Filter) -> Array:
     return np.reshape(sums.array, shape)
 
 
+def from_integers(x: Value) -> bool:
+    """Whether it is integers, or their sums, that constants have scaled and shifted. It then has no NaN."""
+    while x.op in ("add", "sub", "mul", "clip", "rint", "round_within"):
+        x, *others = x.producer.inputs
+        if not all(other.data is not None and np.isfinite(other.data).all() for other in others):
+            return False
+    if x.op == "cast":
+        return x.producer.inputs[0].dtype.kind in "iu"
+    return x.op == "depthwise" and x.producer.attrs["filter"].exact
+
+
 # The least of `x` and a constant that is never a NaN: one instruction, where `minimum` takes three.
 core("cap", lambda x, most: (x.shape, x.dtype), "elementwise")(np.minimum)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from edgewright.ir.graph import DType, Node
-from edgewright.simd import maths
+from edgewright.simd import logarithm, maths, trigonometry
 from edgewright.simd.builder import Vec
 
 STORED = {np.dtype(name) for name in ("float32", "int32", "int16", "int8", "uint8", "bool")}
@@ -52,7 +52,11 @@ FLOAT_OPS: dict[str, Callable[..., Vec]] = {
     **{name: _primitive(name) for name in ("add", "sub", "mul", "div", "neg", "absolute", "sqrt", "rint")},
     **{name: _primitive(name) for name in ("less", "less_equal", "equal", "where")},
     **{name: getattr(maths, name) for name in ("clip", "floor", "ceil", "exp", "tanh", "erf")},
-    **{name: getattr(maths, name) for name in ("sigmoid", "silu", "gelu")},
+    **{name: getattr(maths, name) for name in ("sigmoid", "silu", "gelu", "exp_negative")},
+    "log": logarithm.log,
+    "log1p": logarithm.log1p,
+    "sin": trigonometry.sin,
+    "cos": trigonometry.cos,
     "maximum": lambda a, b: maths.extreme("max", a, b),
     "minimum": lambda a, b: maths.extreme("min", a, b),
     "cap": lambda x, most: x.builder.op("min", most, x),

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgewright.ir.graph import Shape
+from edgewright.ir.graph import Node, Shape
 from edgewright.ir.linear import Window
 from edgewright.kernels.epilogue import Group
 from edgewright.kernels.frame import Frame, aligned
@@ -68,8 +68,8 @@ TRANSFORMS: dict[int, tuple[np.ndarray, Transform, Transform]] = {
 }
 
 
-def suits(group: Group) -> bool:
-    filter = group.anchor.attrs["filter"] if group.anchor and group.anchor.op == "dense" else None
+def suits(node: Node | None) -> bool:
+    filter = node.attrs["filter"] if node and node.op == "dense" else None
     if not filter or not filter.window or filter.weights.dtype != np.float32 or filter.planar:
         return False
     plain = filter.window == Window.of((3, 3), pads=filter.window.pads) and filter.groups == 1

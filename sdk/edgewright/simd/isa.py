@@ -81,4 +81,5 @@ class InstructionSet:
     narrow: Narrow
     free_copies: bool = True  # whether the processor copies a register by renaming it
     saturates: bool = False  # whether to_int is right for any float
+    keeps_nans: bool = False  # whether max and min keep one in their first operand too
     helpers: dict[str, str] = field(default_factory=dict)  # C functions that templates call, by name

@@ -46,7 +46,7 @@ def clip(x: Vec, low: float, high: float) -> Vec:
 def extreme(kind: str, a: Vec, b: Vec) -> Vec:
     """The "max" or "min" that keeps a NaN from either side."""
     op = a.builder.op
-    return op("where", op("equal", a, a), op(kind, a, b), a)
+    return op(kind, a, b) if a.builder.isa.keeps_nans else op("where", op("equal", a, a), op(kind, a, b), a)
 
 
 def exp2(x: Vec, low: float = -127, high: float = 128) -> Vec:

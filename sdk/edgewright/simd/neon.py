@@ -115,6 +115,7 @@ NEON = InstructionSet(
     narrow=partial(narrow, "{op}_high_{source}({low}, {high})"),
     free_copies=False,
     saturates=True,
+    keeps_nans=True,
     helpers={
         "edge_four_bytes": "uint8x8_t edge_four_bytes(const void *from) { uint32_t bytes; "
         "__builtin_memcpy(&bytes, from, 4); return vreinterpret_u8_u32(vdup_n_u32(bytes)); }"

@@ -24,15 +24,12 @@ from edgewright.kernels.rows import CHAINS
 from edgewright.kernels.scalar import Scalar, Scalars
 from edgewright.kernels.strided import contiguous
 from edgewright.kernels.tile import Right
-from edgewright.kernels.vector_ops import FLOAT_OPS, vector_op
+from edgewright.kernels.vector_ops import vector_op
 from edgewright.kernels.view import VIEW_OPS, View, dense_strides
 from edgewright.language.places import Place
 from edgewright.language.trace import Trace, results
-from edgewright.simd import maths
 from edgewright.simd.builder import Vec
 from edgewright.simd.index import Index, Pointer
-
-FLOAT_OPS["exp_negative"] = maths.exp_negative
 
 
 class _Along(Reducer):

@@ -2,7 +2,6 @@
 
 import math
 
-from edgewright.kernels.vector_ops import FLOAT_OPS
 from edgewright.simd.builder import Vec
 from edgewright.simd.maths import polynomial
 
@@ -32,6 +31,3 @@ def log1p(x: Vec) -> Vec:
     op, total = x.builder.op, x + 1
     lost = (x - (total - 1)) / total
     return log(total) + op("where", op("equal", lost, lost), lost, 0.0)
-
-
-FLOAT_OPS.update(log=log, log1p=log1p)
