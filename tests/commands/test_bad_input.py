@@ -46,6 +46,7 @@ BAD = {
     "quantized over model": ("quantize net.onnx --data in.npz -o net.onnx", "would destroy"),
     "installer over factory": ("build net.py:make --installer -o net.py", "would destroy"),
     "output over model at home": ("convert ~/../net.onnx -o net.onnx", "would destroy"),
+    "no labels": ("run net.onnx -i in.npz --labels empty.onnx", "labels"),
     "output ending": ("convert net.onnx -o net.xyz", "must end in"),
     "package ending": ("build net.onnx -o net.zip", "must end in"),
     "output under a file": ("build net.onnx -o in.npz/net.edge", "Cannot write"),
@@ -94,6 +95,9 @@ def test_refusal(edge_here, files, command, cause):
         ("[limits]\nlatency = 3", "Did you mean 'latency_ms'"),
         ("[images]\nmeen = 0", "meen"),
         ("[shapes]\nx = 4", "[shapes]"),
+        ("[shapes]\nx = [1, 0]", "no elements"),
+        (r'data = "data\train.npz"', "backslash"),
+        (r"data = 'C:\Users\photos'", "backslash"),
     ],
 )
 def test_bad_config(edge_here, files, tmp_path, text, cause):

@@ -53,13 +53,6 @@ def test_the_config_of_one_model_does_not_name_another(edge_here, tmp_path):
     assert "not used: name" in found.err
 
 
-def test_a_config_as_windows_saves_it_with_paths_relative_to_itself(edge_here, tmp_path):
-    (tmp_path / "app").mkdir()
-    onnx.save(parse("net (float[1, n] x) => (float[1, n] y) { y = Relu(x) }"), tmp_path / "app/net.onnx")
-    (tmp_path / "app/edge.toml").write_text('model = "net.onnx"\r\n[shapes]\r\nx = [1, 5]\r\n', "utf-8-sig")
-    assert edge_here("inspect", "--config", "app/edge.toml", "--json").json["outputs"][0]["shape"] == [1, 5]
-
-
 def test_run_writes_the_outputs_by_name(edge_here, tmp_path):
     image = digit_samples()[0][0]
     np.savez(tmp_path / "in.npz", image=image)

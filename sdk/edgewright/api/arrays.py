@@ -13,6 +13,8 @@ from edgewright.api.measuring import samples_for
 from edgewright.errors import InputError
 from edgewright.files import replacing
 from edgewright.formats.images import Images
+from edgewright.formats.samples import load_samples
+from edgewright.ir import Array, placeholder
 from edgewright.measure.source import Arrays
 from edgewright.package import Package
 
@@ -22,16 +24,25 @@ def read_inputs(package: Package, path: Path, images: Mapping[str, Any]) -> tupl
     if package.manifest.variants:
         # The arrays' own shapes pick the variant, so they cannot also be a stack of samples.
         try:
-            return dict(np.load(path)), 1
+            arrays = dict(np.load(path))
         except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile):
             raise InputError(
                 f"A model of several shapes takes a .npz keyed by input name, not {path}."
             ) from None
+        return {name: _as_taken(package, name, array) for name, array in arrays.items()}, 1
     stored = Images.from_json(package.manifest.images)
     if images and not images.get("fold"):
         stored = Images.from_json({**package.manifest.images, **images})
     samples = samples_for(package, path, stored)
     return samples[0], len(samples)
+
+
+def _as_taken(package: Package, name: str, array: Array) -> Array:
+    """In the input's type, by the rules of samples. The session refuses a name that is no input's."""
+    tensors = [tensor for tensor in package.manifest.inputs if tensor.name == name]
+    if not tensors:
+        return array
+    return load_samples({name: array}, {name: placeholder(array.shape, tensors[0].dtype, name)})[0][name]
 
 
 def write_arrays(path: Path, arrays: Arrays) -> None:

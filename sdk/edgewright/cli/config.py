@@ -1,6 +1,7 @@
 """Reading and writing edge.toml."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,12 @@ def read_config(path: Path) -> dict[str, Any]:
         raise InputError(f"In {path}, the group {empty[0]!r} has no devices.")
 
     def beside(text: str) -> Path:
-        return path.parent / user_path(text)
+        file = path.parent / user_path(text)
+        if re.search(r"[\\\b\t\n\f\r]", text) and not file.exists():  # TOML reads "a\net" as two lines
+            raise InputError(
+                f"In {path}, the path {text!r} does not exist. Write / in place of each backslash."
+            )
+        return file
 
     for key, value in table.items():
         if key in _PATH_KEYS:

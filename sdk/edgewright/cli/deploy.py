@@ -137,9 +137,11 @@ def _print_outcomes(outcomes: Sequence[Outcome]) -> None:
 
 def _print_use(package: Package, first: Outcome, reference: tuple[str, float] | None) -> None:
     manifest, path = package.manifest, first.models[0]["path"]
+    if first.emulated and first.latency_ms and not first.instructions:
+        say("An emulator's latency says nothing of the board's.")
     if reference:
         say(f"For reference, {reference[0]} takes {duration(reference[1])} on this host.")
-    say(f"The release passed its check on the device against outputs from {manifest.checked_against}.")
+    say(f"The release passed its self-check on the device (reference: {manifest.checked_against}).")
     if first.memory:
         taken = (
             f"{size(first.memory[f'{part.lower()}_bytes'])} of {part}" for part in ("flash", "RAM", "stack")

@@ -42,7 +42,7 @@ def run(settings: Settings, given: Path, output: Path | None) -> None:
         result: dict[str, Any] = {"device": device.name, "emulated": session.emulated, "latency_ms": ms}
     if output:
         write_arrays(output, outputs)
-    top = top_five(package, outputs, classes) if classes else []
+    top = top_five(package, outputs, classes) if classes is not None else []
     if settings.json:
         result["outputs"] = [{"name": n, "shape": a.shape, "dtype": a.dtype.name} for n, a in outputs.items()]
         print_json({**result, "top": [{"label": label, "probability": share} for label, share in top]})
