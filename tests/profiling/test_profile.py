@@ -1,6 +1,4 @@
 import json
-import os
-import subprocess
 from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
@@ -11,6 +9,7 @@ import pytest
 from PIL import Image
 
 import edgewright as ew
+from browser import open_in_browser
 from edgewright.devices.remote import Reading
 from edgewright.measure.conditions import assess
 from edgewright.measure.limits import breaches
@@ -95,12 +94,7 @@ class Page(HTMLParser):
 @pytest.mark.slow
 def test_the_report_in_a_browser(profile, tmp_path):
     profile.save_report(tmp_path / "report.html")
-    quiet = """disable-gpu disable-quic no-first-run disable-background-networking disable-component-update
-        disable-sync"""
-    flags = ["headless", *quiet.split(), *(["no-sandbox"] if os.geteuid() == 0 else []), "dump-dom"]
-    flags += [f"user-data-dir={tmp_path}/browser", f"screenshot={tmp_path}/page.png", "window-size=1250,1500"]
-    command = ["chromium", *(f"--{flag}" for flag in flags), (tmp_path / "report.html").as_uri()]
-    page = Page(subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout)
+    page = Page(open_in_browser(tmp_path / "report.html", tmp_path / "page.png", (1250, 1500)))
     assert not {"script", "img", "b", "link"} & set(page.tags)
     assert not {"src", "href"} & page.attributes
     assert any(text.startswith(NASTY) for text in page.texts)
