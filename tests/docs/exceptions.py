@@ -4,6 +4,8 @@
 CHANGED = {
     # The examples' hosts are the tests' own servers on 127.0.0.1.
     r"\b\w+@(\w+)[\w.:-]*": r"\1",
+    # The test's home folder.
+    r"/home/pi/": "home/",
     # The app is not there to restart.
     r"\bsystemctl ": "echo ",
     # Debian's compiler stands in for a vendor's.

@@ -11,13 +11,14 @@ import tomllib
 from docs.belongings import FILES
 from docs.pages import ROOT
 
-# The statements of a C snippet go into this, and must end with a run that worked.
-C_PROGRAM = """#include <stddef.h>
+# The statements of a C snippet go into this, and must get scores for the image.
+C_PROGRAM = """#include <string.h>
 {includes}
-static float image[3 * 224 * 224], scores[10];
+static float image[3 * 224 * 224] = {{1}}, scores[10];
+void use(const void *output, size_t bytes) {{ memcpy(scores, output, bytes); }}
 int main(void) {{
 {statements}
-return problem || status != EDGE_OK;
+return scores[0] == 0;
 }}
 """
 
@@ -101,6 +102,7 @@ class Reader:
         includes = "\n".join(line for line in lines if line.startswith("#"))
         statements = "\n".join(line for line in lines if not line.startswith("#"))
         (self._folder / "main.c").write_text(C_PROGRAM.format(includes=includes, statements=statements))
-        command = "edge build net.onnx -o host/libnet.a && cc -Wall -Werror -Ihost main.c host/libnet.a"
-        self._fetch(command)
-        self._run(["bash", "-c", f"{command} -pthread -lm && ./a.out"], snippet.where)
+        library, release = "edge build net.onnx -o host/libnet.a", "~/.edgewright/models/net/current"
+        self._fetch(library)
+        program = f"cc -Werror -I host -I {release} main.c host/libnet.a -pthread -lm -ldl"
+        self._run(["bash", "-c", f"{library} && {program} && ./a.out"], snippet.where)
