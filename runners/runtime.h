@@ -37,7 +37,6 @@ typedef struct {
     void (*close)(void);                           /* also follows an `open` that failed */
     /* The rest may be NULL. */
     edge_error (*step)(const edge_instance *model, int step);
-    edge_error (*reset)(const edge_instance *model); /* for state kept outside model->state */
     edge_error (*report)(const char **text, size_t *size); /* the runtime's own profile of the runs so far */
 } edge_runtime_functions;
 

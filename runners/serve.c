@@ -73,9 +73,8 @@ static edge_error done(const void *data, size_t size) {
     return NULL;
 }
 
-static edge_error reset(const edge_instance *m) {
+static void reset(const edge_instance *m) {
     if (m->state_bytes) __builtin_memset(m->state, 0, m->state_bytes);
-    return edge_runtime.reset ? edge_runtime.reset(m) : NULL;
 }
 
 static void unload(void) {
@@ -95,11 +94,11 @@ static edge_error load(void) {
     if (threads) model.threads = (int)threads;
     model.profiling = profiling != 0;
     error = edge_runtime.open(&model);
-    if (!error) error = reset(&model);
     if (error) {
         unload();
         return error;
     }
+    reset(&model);
     loaded = 1;
     uint64_t reply[3] = {platform_clock() - start, (uint64_t)model.steps, (uint64_t)model.threads};
     return done(reply, sizeof reply);
@@ -230,7 +229,8 @@ edge_error edge_self_check(const edge_instance *m, const void *cases, size_t siz
     for (int i = 0; i < m->output_count; i++) case_bytes += m->outputs[i].bytes;
     if (m->cases < 1 || case_bytes * (uint64_t)m->cases != size) return "its self-check does not fit its plan";
     const char *at = cases;
-    edge_error error = reset(m);
+    edge_error error = NULL;
+    reset(m);
     for (int c = 0; c < m->cases && !error; c++) {
         for (int i = 0; i < m->input_count; at += m->inputs[i++].bytes) {
             __builtin_memcpy(m->input_data[i], at, m->inputs[i].bytes);
@@ -240,7 +240,8 @@ edge_error edge_self_check(const edge_instance *m, const void *cases, size_t siz
             if (!agrees(&m->outputs[i], m->output_data[i], at)) error = "it gave a wrong answer";
         }
     }
-    return error ? error : reset(m);
+    reset(m);
+    return error;
 }
 
 static edge_error check(void) {
@@ -254,10 +255,7 @@ static edge_error check(void) {
 static edge_error handle_bare(int kind) {
     edge_taken();
     switch (kind) {
-    case EDGE_RESET: {
-        edge_error error = reset(&model);
-        return error ? error : done(NULL, 0);
-    }
+    case EDGE_RESET: reset(&model); return done(NULL, 0);
     case EDGE_MEMORY: {
         uint64_t bytes = platform_peak_memory();
         return done(&bytes, sizeof bytes);

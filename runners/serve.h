@@ -17,7 +17,7 @@ enum edge_kind {
     EDGE_LOAD = 16, EDGE_FEED, EDGE_RUN, EDGE_TIME, EDGE_TIME_STEPS, EDGE_STEP, EDGE_READ, EDGE_RESET,
     EDGE_MEMORY, EDGE_READINGS, EDGE_REPORT, EDGE_CHECK,
     /* To the store of releases. */
-    EDGE_BEGIN = 32, EDGE_PUT, EDGE_COMMIT, EDGE_ROLLBACK, EDGE_REMOVE, EDGE_ATTACH
+    EDGE_BEGIN = 32, EDGE_PUT, EDGE_COMMIT, EDGE_ROLLBACK, EDGE_REMOVE
 };
 
 /* ERROR starts with one of these. After DAMAGED, sending the same again may succeed. */

@@ -255,16 +255,6 @@ static void remove_model(void) {
     edge_send(EDGE_DONE, NULL, 0);
 }
 
-static void attach_release(void) {
-    release_id id;
-    path model = take_model();
-    take_text(id.text, ID_LENGTH);
-    edge_taken();
-    if (!is_id(id.text) || store_is_locked()) edge_malformed();
-    attach(model.text, id.text);
-    edge_send(EDGE_DONE, NULL, 0);
-}
-
 int platform_handle(int kind) {
     if (attached >= 0) return 0; /* the runner has left the store's folder */
     switch (kind) {
@@ -273,7 +263,6 @@ int platform_handle(int kind) {
     case EDGE_COMMIT: commit(); return 1;
     case EDGE_ROLLBACK: roll_back(); return 1;
     case EDGE_REMOVE: remove_model(); return 1;
-    case EDGE_ATTACH: attach_release(); return 1;
     default: return 0;
     }
 }

@@ -15,3 +15,7 @@ class InputError(EdgeError):
 
 class UnsupportedError(InputError):
     """The model is valid, but holds something that the target cannot run."""
+
+
+class NewerFormatError(InputError):
+    """A later Edgewright wrote the file."""

@@ -1,6 +1,7 @@
-"""Reading the TOML that users write, and writing files whole or not at all."""
+"""Reading TOML and JSON files with their format versions, and writing files whole or not at all."""
 
 import difflib
+import json
 import os
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from edgewright.errors import InputError
+from edgewright.errors import InputError, NewerFormatError
 
 StrPath = str | os.PathLike[str]
 Content = bytes | str | Iterator[str]
@@ -28,6 +29,30 @@ def suggest(word: str, choices: Collection[str]) -> str:
     return f"{guess}The choices are: {', '.join(choices)}."
 
 
+def check_format(found: object, newest: int, where: StrPath) -> None:
+    """Every stored format counts its versions from 1, and each reader takes all of them up to its own."""
+    if type(found) is not int or found < 1:
+        raise InputError(f"In {where}, 'format' must be a whole number such as {newest}, not {found!r}.")
+    if found > newest:
+        raise NewerFormatError(
+            f"{where} has format {found}, from a newer Edgewright: this one reads up to format {newest}. "
+            "Upgrade Edgewright."
+        )
+
+
+@contextmanager
+def reading_json(path: StrPath, newest: int, kind: str, advice: str) -> Iterator[dict[str, Any]]:
+    """A file of ours. A key or a type that the block finds wrong makes it "not a `kind`"."""
+    try:
+        table = json.loads(user_path(path).read_bytes())
+        check_format(table["format"], newest, path)
+        yield table
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is not a {kind} ({error}). {advice}") from None
+
+
 def read_toml(path: Path, kinds: Kinds, required: Collection[str] = ()) -> dict[str, Any]:
     """A file of format 1, without its `format` key."""
     try:
@@ -36,8 +61,7 @@ def read_toml(path: Path, kinds: Kinds, required: Collection[str] = ()) -> dict[
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
-    if (version := table.pop("format", 1)) != 1:
-        raise InputError(f"{path} has format {version!r}, but this Edgewright reads format 1. Upgrade it.")
+    check_format(table.pop("format", 1), 1, path)
     check_table(table, kinds, str(path), required)
     return table
 

@@ -18,8 +18,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edgewright.errors import InputError
-from edgewright.files import StrPath, replacing, user_path
+from edgewright.errors import EdgeError, InputError
+from edgewright.files import StrPath, check_format, replacing, user_path
 from edgewright.targets.boards import Machine, host_machine, require_fit
 
 if TYPE_CHECKING:
@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+RUNNER = "runner"
+#: For a microcontroller: the machine that it is emulated on, and what it takes of the flash and the RAM.
+FOOTPRINT = "firmware.json"
 MAX_BYTES = 16 << 30
 _FILE_NAME = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*", re.ASCII)
 
@@ -84,11 +87,7 @@ class Manifest:
     def parse(text: bytes, origin: StrPath) -> Manifest:
         try:
             table = json.loads(text)
-            if table["format"] > FORMAT:
-                raise InputError(
-                    f"{origin} has package format {table['format']}, but this Edgewright reads up to "
-                    f"{FORMAT}. Upgrade Edgewright, or build the package again."
-                )
+            check_format(table["format"], FORMAT, origin)
             for key in ("inputs", "outputs", "states"):
                 table[key] = tuple(Tensor(**one | {"shape": tuple(one["shape"])}) for one in table[key])
             table["files"] = {name: File(**file) for name, file in table["files"].items()}
@@ -182,6 +181,12 @@ class Package:
         m = self.manifest
         memory = m.weights_bytes + m.arena_bytes + m.state_bytes
         require_fit(machine, device, m.board, m.arch, m.features, m.os, memory)
+
+    def require_whole(self) -> None:
+        """Reads every file again, which tells a damaged build cache from a bad link."""
+        for name, file in self.manifest.files.items():
+            if describe_file(self.folder / name).sha256 != file.sha256:
+                raise EdgeError(f"{name} is damaged on this host. Delete {self.folder}, and build again.")
 
     def open(self) -> Session:
         """Loads the model into this process."""

@@ -20,9 +20,9 @@ from edgewright.api.recipe import content_digest
 from edgewright.build.cache import cached, digest
 from edgewright.build.toolchain import compile_c
 from edgewright.codegen import generate
-from edgewright.codegen.header import caller_tensors
 from edgewright.codegen.library import Library
 from edgewright.devices.emulator import EmulatorConnection, emulator_command
+from edgewright.ir.interface import caller_tensors
 from edgewright.targets.boards import find_board
 
 HERE = Path(__file__).parent

@@ -1,4 +1,7 @@
 import os
+import re
+import subprocess
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,8 +9,11 @@ import numpy as np
 import onnx
 import pytest
 
+import edgewright as ew
 from edgewright.api.recipe import Recipe
 from edgewright.build import cache
+from edgewright.build.toolchain import compile_c
+from edgewright.targets.boards import find_board
 from small_models import DIGITS, assert_close, dense, in_onnxruntime
 
 
@@ -109,3 +115,34 @@ def test_pruning_drops_only_its_own_old_entries(tmp_path, monkeypatch):
         False,
         True,
     ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("command", "needless"),
+    [("deploy", ["onnx", "onnxruntime", "edgewright.passes"]), ("verify", []), ("profile", [])],
+)
+def test_an_unchanged_command_loads_no_code_generator(edge, command, needless):
+    options = [command, DIGITS, *(["--seconds", 0.01] if command == "profile" else [])]
+    edge(*options)
+    imported = re.findall(r"\| +(\S+)$", edge(*options, PYTHONPROFILEIMPORTTIME="1").err, re.MULTILINE)
+    assert "edgewright.package" in imported
+    assert not {"edgewright.codegen", "edgewright.kernels", "paramiko", "torch", *needless} & set(imported)
+
+
+def test_a_damaged_entry_is_named(tmp_path):
+    package = ew.build(ew.load(dense()))
+    (package.folder / "check.bin").write_bytes((package.folder / "check.bin").read_bytes()[::-1])
+    with (
+        ew.connect("local", remote_dir=tmp_path) as device,
+        pytest.raises(ew.EdgeError, match="damaged on this host"),
+    ):
+        device.deploy(package)
+
+
+def test_a_percent_sign_in_the_cache_and_temporary_folders(tmp_path, monkeypatch):
+    (tmp_path / "100%").mkdir()
+    monkeypatch.setenv("EDGE_CACHE", str(tmp_path / "100%"))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "100%"))
+    program = compile_c({"main.c": "int main(void) { return 7; }"}, find_board("host"), "program")
+    assert subprocess.run(program).returncode == 7

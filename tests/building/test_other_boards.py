@@ -1,5 +1,6 @@
 """The 32-bit Arm and RISC-V boards, from probing to a deploy on the emulated CPU."""
 
+import shutil
 import subprocess
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ import edgewright as ew
 from edgewright.devices.probe import LOADERS, parse_probe
 from edgewright.ir import evaluate
 from edgewright.targets.boards import board_for, find_board
-from small_models import DIGITS, DIGITS_DATA
+from small_models import DIGITS, DIGITS_DATA, dense
 
 ARMV6 = "Features\t: half thumb fastmult vfp edsp java tls"
 ARMV7 = "Features\t: half thumb fastmult vfp edsp neon vfpv3 tls vfpv4 idiva idivt vfpd32 lpae evtstrm"
@@ -37,15 +38,28 @@ def test_a_probed_device_is_matched(kernel, arch, cpuinfo, tree, board):
     assert board_for(parse_probe(text)).name == board
 
 
+def require_gcc(board):
+    if not shutil.which(program := find_board(board).compile["gcc_prefix"] + "gcc"):
+        pytest.skip(f"needs {program}")
+
+
 @pytest.fixture(scope="module")
 def digits():
     return ew.quantize(ew.load(DIGITS), DIGITS_DATA, all_integer=True)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("board", ["rpi4-32bit", "rpi-zero", "visionfive2", "bpi-f3"])
-def test_a_deployed_integer_model_gives_the_evaluators_bits(digits, board, tmp_path):
-    package = ew.build(digits, board)
+@pytest.mark.parametrize(
+    ("board", "toolchain"),
+    [
+        *((board, "zig") for board in ("rpi4-32bit", "rpi-zero", "visionfive2", "bpi-f3")),
+        *((board, "gcc") for board in ("rpi4-32bit", "visionfive2")),
+    ],
+)
+def test_a_deployed_integer_model_gives_the_evaluators_bits(digits, board, toolchain, tmp_path):
+    if toolchain == "gcc":
+        require_gcc(board)
+    package = ew.build(digits, board, toolchain=toolchain)
     with ew.connect("emulator", remote_dir=tmp_path) as device:
         session = device.deploy(package)
         (spec,) = session.inputs
@@ -62,6 +76,13 @@ def test_a_pi_zeros_release_holds_only_armv6_code(digits):
         attributes = subprocess.check_output(["readelf", "-A", package.folder / name], text=True)
         assert "Tag_CPU_arch: v6" in attributes and "Tag_FP_arch: VFPv2" in attributes, attributes
         assert "Thumb-2" not in attributes and "NEON" not in attributes, attributes
+
+
+@pytest.mark.slow
+def test_debians_gcc_is_refused_for_a_pi_zero():
+    require_gcc("rpi-zero")
+    with pytest.raises(ew.InputError, match="links ARMv7 code"):
+        ew.build(ew.load(dense()), "rpi-zero", toolchain="gcc")
 
 
 @pytest.mark.slow

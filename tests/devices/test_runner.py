@@ -12,7 +12,7 @@ import pytest
 
 import edgewright as ew
 from devices.toys import X, toy
-from edgewright.build.runner import RUNNER_FLAGS, RUNNER_LIBRARIES, plan_files, runner_sources
+from edgewright.build.runner import RUNNER_FLAGS, plan_files, runner_sources
 from edgewright.devices.connection import Limits
 from edgewright.devices.protocol import HEADER, U64, Kind, frame
 from edgewright.devices.upload import Activation, Upload
@@ -89,8 +89,7 @@ def conversations():
     ]
     other = list(Upload(toy(3), Activation(), Limits(lock=1, check=5)).requests())
     back = [frame(Kind.ROLLBACK, "toy", package.release, 1, 5, 5, "")]
-    attach = [frame(Kind.ATTACH, "toy", package.release)]
-    return [deploy + use, other, back, attach + use, [frame(Kind.REMOVE, "toy", 1)]]
+    return [deploy + use, other, back, [deploy[0], deploy[-1], *use], [frame(Kind.REMOVE, "toy", 1)]]
 
 
 def mutated(frames, seeded):
@@ -129,7 +128,7 @@ def test_malformed_frames_never_crash_it(tmp_path):
     flags = ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", *WARNINGS]
     flags.append("-DEDGE_PLAIN_SHA256")  # the other tests use the CPU's own instructions
     subprocess.run(
-        ["gcc", *RUNNER_FLAGS, *flags, *runner_sources("native"), "-o", runner, *RUNNER_LIBRARIES], check=True
+        ["gcc", *RUNNER_FLAGS, *flags, *runner_sources("native"), "-o", runner, "-ldl"], check=True
     )
     command = [shutil.which("setarch"), os.uname().machine, "-R", runner, store]
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import edgewright as ew
-from edgewright.build.runtimes.native import generate_for
+from edgewright.build.generating import generate_for
 from edgewright.kernels.choices import Choices
 from edgewright.measure.tune import search
 from edgewright.progress import silent

@@ -5,15 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Integral
 from pathlib import Path
 from typing import Literal
 
 from edgewright.api.model import Model, load
 from edgewright.build.embedding import c_name, c_sources, cmake_file, weights_in_c, weights_to_compile
+from edgewright.build.generating import generate_for
 from edgewright.build.release import assemble
 from edgewright.build.runtimes import Job, find_runtime
-from edgewright.build.runtimes.native import generate_for
 from edgewright.build.selfcheck import SelfCheck, is_mixed
 from edgewright.build.toolchain import compile_c, find_toolchain
 from edgewright.build.tuning import Tuning, read_tunings, tuning_path
@@ -26,9 +25,8 @@ from edgewright.measure.sensitivity import on_knife_edge, rounding_spread
 from edgewright.measure.source import EVALUATOR, seeded_run, without
 from edgewright.package import Package, check_name
 from edgewright.progress import Progress, silent
-from edgewright.targets.boards import Board, find_board
+from edgewright.targets.boards import Board, find_board, thread_count
 
-MAX_THREADS = 255
 Weights = Literal["embed", "file"]
 
 
@@ -67,14 +65,6 @@ def _as_model(model: Model | StrPath, name: str | None) -> Model:
     if not isinstance(model, Model):
         return load(model, name=name)
     return replace(model, name=check_name(name)) if name else model
-
-
-def thread_count(threads: int | None, board: Board) -> int:
-    if threads is None:
-        return min(board.cores, MAX_THREADS)
-    if not isinstance(threads, Integral) or not 1 <= threads <= MAX_THREADS:
-        raise InputError(f"Threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}.")
-    return int(threads)
 
 
 def tuned(model: Model, board: Board, threads: int, tuning: Tuning | StrPath | None) -> Choices:

@@ -12,10 +12,10 @@ from edgewright.devices.prompts import Prompts
 from edgewright.devices.protocol import Runner
 from edgewright.devices.remote import RemoteSession
 from edgewright.devices.store import Deployment, Installed, Store, shell_folder
-from edgewright.devices.upload import KEEP, RUNNER, Activation
+from edgewright.devices.upload import KEEP, Activation
 from edgewright.errors import InputError
 from edgewright.files import StrPath
-from edgewright.package import Package
+from edgewright.package import RUNNER, Package
 from edgewright.progress import Progress, silent
 from edgewright.targets.boards import Board, Machine, find_board
 
@@ -167,7 +167,8 @@ def connect(
     """Connects to "local", "emulator", "[user@]host[:port]" or an SSH alias.
 
     `ssh_config` is as `ssh -F`. `remote_dir` holds the releases, in place of ~/.edgewright. `board` is what
-    the emulator emulates: by default, the board of each package.
+    the emulator emulates: by default, the board of each package. A profile needs it for a board file of
+    your own.
     """
     if not isinstance(target, str):
         raise InputError(f'{target!r} is not a device. Give "local", "emulator" or "[user@]host[:port]".')
@@ -175,15 +176,17 @@ def connect(
     if remote_dir is not None:
         remote_dir = str(remote_dir)
         shell_folder(remote_dir)
+    named = find_board(board) if board else None
     connection: Connection
     if target == "local":
         connection = LocalConnection(limits)
     elif target == "emulator":
         from edgewright.devices.emulator import EmulatorConnection
 
-        connection = EmulatorConnection(limits, find_board(board) if board else None)
+        connection = EmulatorConnection(limits)
     else:
         from edgewright.devices.ssh.connection import SshConnection
 
         connection = SshConnection(target, ssh_config, accept_new_host_key, prompts or Prompts(), limits)
+    connection.named_board = named
     return Device(connection, remote_dir)

@@ -5,16 +5,15 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from edgewright.api.building import thread_count
 from edgewright.api.model import Model
+from edgewright.build.generating import generate_for
 from edgewright.build.runtimes import RUNTIMES, find_runtime
-from edgewright.build.runtimes.native import generate_for
 from edgewright.errors import EdgeError
 from edgewright.files import StrPath
 from edgewright.ir import Node
 from edgewright.ir.linear import macs
 from edgewright.package import Package
-from edgewright.targets.boards import Board, find_board
+from edgewright.targets.boards import Board, find_board, thread_count
 
 
 def inspect(

@@ -22,7 +22,7 @@ from edgewright.measure.source import DRAWS, EVALUATOR, Arrays, seeded_inputs, w
 from edgewright.measure.verify import Verification, layer_errors, run_all, worst_error
 from edgewright.package import Package, Tensor
 from edgewright.progress import Progress, silent
-from edgewright.targets.boards import Peak, find_board, host_machine, known_boards
+from edgewright.targets.boards import Peak, host_machine
 
 if TYPE_CHECKING:
     from edgewright.api.recipe import Recipe
@@ -56,7 +56,7 @@ def profile(
     data: Any = None,
     *,
     rivals: Sequence[Package] = (),
-    seconds: float = 1.0,
+    seconds: float | None = None,
     progress: Progress | None = None,
 ) -> Profile:
     """Times the package on the device, whole and by layer, and verifies it as `verify` does.
@@ -66,8 +66,8 @@ def profile(
     _check_arguments(package, device, model)
     progress = progress or silent
     feed = _feeds(package, data, 1)[0]
-    peak = None if device.emulated else _peak(device, package, progress)
     with device.open(package, progress=progress) as session:
+        peak = None if device.emulated else _peak(device, session, progress)
         result = profiling.profile(session, feed, seconds=seconds, peak=peak, progress=progress)
         (outputs,) = run_all(session, [feed])
         verification = _verify(session, model, data, progress)
@@ -78,7 +78,7 @@ def profile(
         result = replace(result, layers=under_node_names(layers, model.source.graph))
     if model:
         progress("Timing the source model on this host", 0, 0)
-        result = replace(result, references=list(_references(result, model, feed, outputs, seconds)))
+        result = replace(result, references=list(_references(result, model, feed, outputs)))
     others = [_rival(result, device, rival, model, data, seconds, progress) for rival in rivals]
     return replace(result, runtimes=[_as_rival(result, result, result.error), *others] if others else [])
 
@@ -140,21 +140,18 @@ def _verify(session: RemoteSession, model: Model | None, data: Any, progress: Pr
     )
 
 
-def _peak(device: Device, package: Package, progress: Progress) -> Peak | None:
-    manifest = package.manifest
-    if manifest.board not in ("host", *known_boards()):
+def _peak(device: Device, session: RemoteSession, progress: Progress) -> Peak | None:
+    if session.board is None:
         return None
     progress("Measuring the roofline", 0, 0)
-    probe = peak_package(
-        find_board(manifest.board), manifest.threads, manifest.weights_bytes + manifest.arena_bytes
-    )
-    with device.open(probe) as session:
-        return measure_peak(session)
+    manifest = session.package.manifest
+    probe = peak_package(session.board, manifest.threads, manifest.weights_bytes + manifest.arena_bytes)
+    with device.open(probe) as measuring:
+        return measure_peak(measuring)
 
 
-def _references(
-    ours: Profile, model: Model, feed: Arrays, outputs: Arrays, seconds: float
-) -> Iterator[Rival]:
+def _references(ours: Profile, model: Model, feed: Arrays, outputs: Arrays) -> Iterator[Rival]:
+    seconds = min(ours.runs * ours.latency_ms["mean"] / 1e3, 1.0)
     threads = min(ours.threads, host_machine().cores)
     for run in time_on_host(model.source, model.source_inputs(feed), threads, seconds / 2):
         error = worst_error(compare(model.criteria, [run.outputs], [outputs]))
@@ -168,7 +165,7 @@ def _rival(
     package: Package,
     model: Model | None,
     data: Any,
-    seconds: float,
+    seconds: float | None,
     progress: Progress,
 ) -> Rival:
     runtime = package.manifest.runtime

@@ -12,12 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgewright.build.cache import cached, digest, sdk_digest
-from edgewright.build.release import describe, precision_of, uses_half
-from edgewright.codegen.header import caller_tensors
+from edgewright.build.release import describe, precision_of
+from edgewright.build.selfcheck import uses_half
 from edgewright.errors import InputError
 from edgewright.files import StrPath, suggest, user_path, write_file
 from edgewright.formats.images import Images, fold_pixels
 from edgewright.ir import Graph, evaluate
+from edgewright.ir.interface import caller_tensors
 from edgewright.measure.compare import Criteria
 from edgewright.measure.source import Arrays, Source, as_source_takes, without
 from edgewright.package import Tensor, check_name

@@ -14,6 +14,7 @@ import numpy as np
 
 from edgewright.api.building import build
 from edgewright.api.model import Model
+from edgewright.build.runtimes import accepted_by
 from edgewright.errors import InputError, UnsupportedError
 from edgewright.files import StrPath
 from edgewright.formats.images import Images
@@ -66,7 +67,8 @@ def quantize(
     if not isinstance(model, Model):
         raise InputError(f"quantize takes a model from ew.load, not a {type(model).__name__}")
     board = find_board(board)
-    target, limit = Target(precision, runtime, all_integer, board.cpu.isa), Budget.of(budget, metric)
+    target = Target(precision, accepted_by(runtime), all_integer, board.cpu.isa)
+    limit = Budget.of(budget, metric)
     if precision == "fp16" and "float16" not in INSTRUCTION_SETS[board.cpu.isa].multipliers:
         raise UnsupportedError(f"{board.name} has no fp16 arithmetic: use --precision fp32 or int8")
     check_quantizable(model.graph)

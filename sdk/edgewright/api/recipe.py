@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from edgewright.api.building import fill_release, thread_count, tuned
 from edgewright.api.model import Model, check_model_file, load, split_factory
 from edgewright.build.cache import cached, digest, sdk_digest
 from edgewright.build.runtimes import Job, find_runtime
@@ -26,7 +25,7 @@ from edgewright.formats.images import Images
 from edgewright.formats.samples import read_classes
 from edgewright.package import Package
 from edgewright.progress import Progress, silent
-from edgewright.targets.boards import Board, find_board
+from edgewright.targets.boards import Board, find_board, thread_count
 
 if TYPE_CHECKING:
     from edgewright.quantize.report import Report
@@ -158,6 +157,8 @@ class Recipe:
         )
 
         def fill(folder: Path) -> None:
+            from edgewright.api.building import fill_release, tuned
+
             model = self.model_for(board)
             job = Job(model.graph, board, threads, tools, library, progress=self.progress)
             job = replace(job, choices=tuned(model, board, threads, tuning))

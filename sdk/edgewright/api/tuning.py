@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from edgewright.api.building import self_check, thread_count
+from edgewright.api.building import self_check
 from edgewright.api.device import Device, DeviceSession
 from edgewright.api.measuring import check_device
 from edgewright.api.model import Model
@@ -20,7 +20,7 @@ from edgewright.measure.profile import check_seconds
 from edgewright.measure.tune import search
 from edgewright.package import Package
 from edgewright.progress import Progress, silent
-from edgewright.targets.boards import Board, find_board
+from edgewright.targets.boards import Board, find_board, thread_count
 
 
 def tune(

@@ -8,20 +8,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from edgewright.build.cache import cached, digest
 from edgewright.build.embedding import c_words
-from edgewright.build.runner import Arrays
+from edgewright.build.runner import Arrays, case_bytes
 from edgewright.build.runtimes import Payload
 from edgewright.build.toolchain import Toolchain, compile_c
-from edgewright.codegen.header import caller_tensors
 from edgewright.codegen.library import Library
 from edgewright.errors import EdgeError, InputError, UnsupportedError
 from edgewright.ir import Graph
+from edgewright.ir.interface import caller_tensors
+from edgewright.package import FOOTPRINT, RUNNER
 from edgewright.resources import resource
 from edgewright.targets.boards import Board
-from edgewright.targets.microcontrollers import FOOTPRINT, qemu_machine
 from edgewright.units import brief, size
 
 _BLAMED = 3
@@ -29,7 +27,7 @@ _BLAMED = 3
 _LINKER_SCRIPT = """
 ENTRY(on_reset)
 MEMORY {{
-    VECTORS (rx) : ORIGIN = 0, LENGTH = 0x400
+    VECTORS (rx) : ORIGIN = {machine.vectors_start:#x}, LENGTH = 0x400
     FLASH (rx) : ORIGIN = {machine.flash_start:#x}, LENGTH = {machine.flash_bytes:#x}
     RAM (rw) : ORIGIN = {machine.ram_start:#x}, LENGTH = {machine.ram_bytes:#x}
 }}
@@ -94,7 +92,7 @@ def with_image(
     """Adds the image, which is this release's runner, to the model's sources."""
     if board.emulator is None:
         raise InputError(f"Board {board.name} has no emulator, so no package. Write a library: -o libNAME.a.")
-    text = _LINKER_SCRIPT.format(machine=qemu_machine(board.emulator.cpu))
+    text = _LINKER_SCRIPT.format(machine=board.emulator)
     script = cached("scripts", digest(text), lambda out: (out / "image.ld").write_text(text)) / "image.ld"
     folder = resource("runners")
     sources: dict[str, str | Path] = {
@@ -123,15 +121,13 @@ def with_image(
         )
     buffers = sum(array.nbytes for side in cases[0] for array in side)
     footprint = {
-        "core": board.emulator.cpu,
+        "machine": board.emulator.machine,
         "code_bytes": code,
         "flash_bytes": code + payload.weights_bytes,
         "ram_bytes": payload.arena_bytes + payload.state_bytes + buffers,
         "board_ram_bytes": board.ram_kib << 10,
     }
-    return replace(
-        payload, files={**payload.files, "runner": image, FOOTPRINT: json.dumps(footprint).encode()}
-    )
+    return replace(payload, files={**payload.files, RUNNER: image, FOOTPRINT: json.dumps(footprint).encode()})
 
 
 def _plan(payload: Payload, cases: Sequence[tuple[Arrays, Arrays]], tolerances: Sequence[float]) -> str:
@@ -149,7 +145,7 @@ def _plan(payload: Payload, cases: Sequence[tuple[Arrays, Arrays]], tolerances: 
         )
         lines.append(f"static edge_tensor {role}s[] = {{{tensors}{{0}}}};")
         lines.append(f"static void *{role}_data[] = {{{', '.join([*names, 'NULL'])}}};")
-    check = b"".join(np.asarray(array).tobytes() for given, wanted in cases for array in (*given, *wanted))
+    check = case_bytes(cases)
     fields = {
         "threads": 1,
         "steps": payload.steps,

@@ -10,13 +10,11 @@ import numpy as np
 from edgewright.build.runner import RUNNER_FLAGS, plan_files, runner_sources
 from edgewright.build.runtimes import Job, find_runtime
 from edgewright.build.selfcheck import SelfCheck
-from edgewright.build.selfcheck import uses_half as uses_half
 from edgewright.build.toolchain import Toolchain, compile_c
-from edgewright.codegen.header import caller_tensors
 from edgewright.ir import Graph, Value
+from edgewright.ir.interface import caller_tensors
 from edgewright.ir.linear import macs
-from edgewright.package import Manifest, Tensor, seal
-from edgewright.quantize.half import is_half_product
+from edgewright.package import RUNNER, Manifest, Tensor, seal
 from edgewright.targets.boards import Board
 
 _UNCHECKED = (
@@ -82,15 +80,15 @@ def write_files(
 ) -> None:
     """Writes them, and the runtime's runner unless it is among them."""
     sources = {path.name: path for path in runner_sources(runtime)}
-    runner = files.get("runner") or compile_c(sources, board, "program", RUNNER_FLAGS, toolchain)
-    for relative, content in {**files, "runner": runner}.items():
+    runner = files.get(RUNNER) or compile_c(sources, board, "program", RUNNER_FLAGS, toolchain)
+    for relative, content in {**files, RUNNER: runner}.items():
         path = folder / relative
         path.parent.mkdir(exist_ok=True)
         if isinstance(content, Path):
             shutil.copyfile(content, path)
         else:
             path.write_bytes(content)
-    (folder / "runner").chmod(0o755)
+    (folder / RUNNER).chmod(0o755)
 
 
 def describe(values: Mapping[str, Value]) -> tuple[Tensor, ...]:
@@ -105,6 +103,8 @@ def describe(values: Mapping[str, Value]) -> tuple[Tensor, ...]:
 
 def precision_of(graph: Graph) -> str:
     """The narrowest kind of number that the model's layers take."""
+    from edgewright.quantize.half import is_half_product
+
     bits = [value.quant.bits for node in graph.nodes for value in node.inputs if value.quant]
     if bits:
         return f"int{min(bits)}"

@@ -11,7 +11,6 @@ from edgewright.resources import resource
 
 PLAN_VERSION = 1
 RUNNER_FLAGS = ("-O2", "-pthread", "-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64")
-RUNNER_LIBRARIES = ("-ldl",)
 
 Arrays = Sequence[NDArray[Any]]
 
@@ -50,8 +49,11 @@ def plan_files(
         *(_tensor_line("output", *pair) for pair in zip(outputs, tolerances, strict=True)),
         *(f"option {key} {value}" for key, value in (options or {}).items()),
     ]
-    check = b"".join(np.asarray(array).tobytes() for given, wanted in cases for array in (*given, *wanted))
-    return {"plan.txt": "".join(f"{line}\n" for line in lines).encode(), "check.bin": check}
+    return {"plan.txt": "".join(f"{line}\n" for line in lines).encode(), "check.bin": case_bytes(cases)}
+
+
+def case_bytes(cases: Sequence[tuple[Arrays, Arrays]]) -> bytes:
+    return b"".join(np.asarray(array).tobytes() for given, wanted in cases for array in (*given, *wanted))
 
 
 def _tensor_line(role: str, array: NDArray[Any], tolerance: float) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from edgewright.build.cache import cached, digest
 from edgewright.errors import EdgeError, InputError
@@ -23,7 +23,9 @@ Kind = Literal["program", "shared", "static"]
 
 # Contraction is off because integer models must give the same bits on every board.
 C_FLAGS = ("-O2", "-ffp-contract=off", "-fno-math-errno", "-fomit-frame-pointer", "-g0")
-_BARE_FLAGS = ("-ffreestanding", "-fno-pic", "-ffunction-sections", "-fno-unwind-tables")
+_BARE_FLAGS = ("-ffreestanding", "-fno-pic", "-ffunction-sections", "-fno-unwind-tables", "-fshort-enums")
+_BUILT = "built"
+_ARMV7 = 10  # as an ELF file's Tag_CPU_arch
 # A Pi 5's pages are 16 KiB, and some Arm kernels' 64 KiB.
 _LINUX_LINK = ("-s", "-Wl,-z,max-page-size=65536", "-lm", "-lpthread", "-ldl")
 
@@ -113,22 +115,39 @@ def compile_c(
     def compile_unit(name: str) -> Path:
         # Only the files that it includes are in its key, so one pool.o serves every model.
         used = _included(name, files)
-        cc = [*(tools.plain_cc if name in plain else tools.cc), *options, "-c", name]
+        cc = [*(tools.plain_cc if name in plain else tools.cc), *options, "-c", name, "-o", _BUILT]
         key = digest(tools, cc, *used, *used.values())
-        return cached("objects", key, lambda out: _run([*cc, "-o", out / "unit.o"], used)) / "unit.o"
+        return cached("objects", key, lambda out: _run(cc, used, out)) / _BUILT
 
     def link(out: Path) -> None:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = dict(zip(units, pool.map(compile_unit, units), strict=True))
         named = {f"{Path(name).stem}.o": path.read_bytes() for name, path in objects.items()}
         if kind == "static":
-            _run([*tools.ar, "rcsD", out / "built", *named], named)
+            _run([*tools.ar, "rcsD", _BUILT, *named], named, out)
         else:
             cc = [*tools.cc, *options, *(["-shared"] if kind == "shared" else [])]
-            _run([*cc, *named, "-o", out / "built", *tools.link], named)
+            _run([*cc, *named, "-o", _BUILT, *tools.link], named, out)
+            if board.isa == "armv6" and board.os == "linux":
+                _require_armv6(out / _BUILT, board, tools)
 
     key = digest(tools, options, kind, sorted(plain), *files, *files.values())
-    return cached("linked", key, link) / "built"
+    return cached("linked", key, link) / _BUILT
+
+
+def _require_armv6(path: Path, board: Board, tools: Toolchain) -> None:
+    """Debian's compiler links in ARMv7 start-up code whatever its flags, and the emulator would run that."""
+    from elftools.elf.elffile import ELFFile
+
+    with path.open("rb") as stream:
+        sections: list[Any] = list(ELFFile(stream).iter_sections("SHT_ARM_ATTRIBUTES"))
+        parts = [part for each in sections for one in each.subsections for part in one.subsubsections]
+        levels = [found.value for part in parts for found in part.iter_attributes("TAG_CPU_ARCH")]
+    if max(levels, default=0) >= _ARMV7:
+        raise InputError(
+            f"Toolchain {tools.name} links ARMv7 code of its own, which {board.name} cannot run. "
+            "Use --toolchain zig, or a compiler for Raspberry Pi OS."
+        )
 
 
 def _included(unit: str, files: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -143,18 +162,24 @@ def _included(unit: str, files: Mapping[str, bytes]) -> dict[str, bytes]:
     return used
 
 
-def _run(command: Sequence[str | Path], files: Mapping[str, bytes]) -> None:
-    """Runs a tool in an empty folder that holds `files`."""
+def _run(command: Sequence[str], files: Mapping[str, bytes], out: Path) -> None:
+    """Runs a tool in an empty folder that holds `files`, and moves what it built into `out`.
+
+    The tool sees only relative paths, since LLVM takes a "%" in an output's path as a wildcard.
+    """
     with tempfile.TemporaryDirectory(prefix="edge-cc-") as folder:
         for name, content in files.items():
             Path(folder, name).parent.mkdir(exist_ok=True)
             Path(folder, name).write_bytes(content)
         # Otherwise zig keeps a second copy of every object, for ever.
-        environment = os.environ | {"ZIG_LOCAL_CACHE_DIR": f"{folder}/.zig"}
+        environment = os.environ | {"ZIG_LOCAL_CACHE_DIR": ".zig"}
         try:
             done = subprocess.run(command, cwd=folder, env=environment, capture_output=True)
         except OSError as error:
             raise EdgeError(f"Cannot run {command[0]}: {error.strerror}.") from None
-    if done.returncode:
-        complaint = "\n".join(done.stderr.decode(errors="replace").splitlines()[:20])
-        raise EdgeError(f"{Path(command[0]).name} failed on {', '.join(files)}:\n{complaint}")
+        if done.returncode or not Path(folder, _BUILT).exists():
+            complaint = "\n".join(done.stderr.decode(errors="replace").splitlines()[:20])
+            if "riscv_vector.h: No such file" in complaint:
+                complaint = "RISC-V vectors need GCC 14 or newer. Use --toolchain zig."
+            raise EdgeError(f"{Path(command[0]).name} failed on {', '.join(files)}:\n{complaint}")
+        shutil.move(Path(folder, _BUILT), out)

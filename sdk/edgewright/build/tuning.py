@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from edgewright.errors import InputError
-from edgewright.files import StrPath, user_path, write_file
+from edgewright.files import StrPath, reading_json, user_path, write_file
 
 FORMAT = 1
 
@@ -45,12 +44,5 @@ def tuning_path(model_file: Path) -> Path:
 
 
 def read_tunings(path: StrPath) -> list[Tuning]:
-    try:
-        table = json.loads(user_path(path).read_bytes())
-        if table["format"] > FORMAT:
-            raise InputError(f"{path} was written by a newer Edgewright. Upgrade this one, or tune again.")
+    with reading_json(path, FORMAT, "tuning file", "Delete it, or name another.") as table:
         return [Tuning(**entry | {"winners": dict(entry["winners"])}) for entry in table["tunings"]]
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is not a tuning file ({error}). Delete it, or name another.") from None

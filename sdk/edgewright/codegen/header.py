@@ -3,16 +3,10 @@
 import json
 
 from edgewright.ir.graph import Graph, Value
+from edgewright.ir.interface import caller_tensors
 from edgewright.resources import resource
 
 _C_TYPES = {"float32": "float", "float64": "double", "float16": "_Float16", "bool": "uint8_t"}
-
-
-def caller_tensors(graph: Graph) -> tuple[dict[str, Value], dict[str, Value]]:
-    """The inputs and outputs that a caller passes, in order. The others live in the state."""
-    inputs = {name: value for name, value in graph.inputs.items() if name not in graph.states}
-    outputs = {name: value for name, value in graph.outputs.items() if name not in graph.states.values()}
-    return inputs, outputs
 
 
 def comment_text(text: str) -> str:

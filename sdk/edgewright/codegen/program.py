@@ -4,13 +4,13 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from edgewright.codegen.chain import Chain, ChainWriter
-from edgewright.codegen.header import caller_tensors
 from edgewright.codegen.lower import lower
 from edgewright.codegen.memory import Lifetime, place
 from edgewright.codegen.nesting import nested_values
 from edgewright.codegen.overwriting import overwritten
 from edgewright.codegen.planner import Planned, plan
 from edgewright.ir.graph import Graph, Value
+from edgewright.ir.interface import caller_tensors
 from edgewright.ir.operator import apply
 from edgewright.kernels.choices import Choices
 from edgewright.kernels.copies import copy

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from edgewright.errors import EdgeError
 from edgewright.package import Manifest, Package
-from edgewright.targets.boards import Board, Machine, board_for
+from edgewright.targets.boards import Board, Machine, board_for, host_board, known_boards
 
 Bytes = bytes | bytearray | memoryview
 COMPLAINT_BYTES = 600
@@ -65,6 +65,7 @@ class Pipe(ABC):
 class Connection(ABC):
     name: str
     limits: Limits
+    named_board: Board | None = None
     default_folder = "~/.edgewright"
 
     @abstractmethod
@@ -85,6 +86,12 @@ class Connection(ABC):
 
     def board(self) -> Board:
         return board_for(self.machine())
+
+    def board_of(self, manifest: Manifest) -> Board | None:
+        """The board that a package was built for, if it is one of ours or the one that the user named."""
+        if self.named_board and self.named_board.name == manifest.board:
+            return self.named_board
+        return host_board() if manifest.board == "host" else known_boards().get(manifest.board)
 
     def require_fit(self, package: Package) -> None:
         package.require_fit(self.machine(), self.name)

@@ -1,4 +1,4 @@
-"""A board's programs under qemu-user, with its exact CPU. It shows that they are right, never how fast."""
+"""A board's programs under qemu-user, with its own CPU. It shows that they are right, never how fast."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ from edgewright.devices.local import LocalConnection
 from edgewright.devices.probe import LOADERS
 from edgewright.errors import EdgeError, InputError
 from edgewright.package import Manifest, Package
-from edgewright.targets.boards import Board, Machine, host_board, host_machine, known_boards
+from edgewright.targets.boards import Board, Machine, host_board, host_machine
 
 # The folder under /usr of each architecture's C library, and Debian's name for that architecture.
 _CROSS_LIBRARIES = {
@@ -31,14 +31,14 @@ class EmulatorConnection(LocalConnection):
 
     def __init__(self, limits: Limits, board: Board | None = None) -> None:
         super().__init__(limits)
-        self._board = board
+        self.named_board = board
 
     @property
     def emulated(self) -> bool:
         return True
 
     def board(self) -> Board:
-        return self._board or host_board()
+        return self.named_board or host_board()
 
     def machine(self) -> Machine:
         board = self.board()
@@ -46,15 +46,13 @@ class EmulatorConnection(LocalConnection):
         return Machine(board.arch, frozenset(board.features), board.cores, model=model, os=board.os)
 
     def require_fit(self, package: Package) -> None:
-        if self._board:
+        if self.named_board:
             super().require_fit(package)
         if package.manifest.os != "none":  # an image names its own core
             self.launcher(package.manifest)
 
     def launcher(self, manifest: Manifest) -> list[str]:
-        if self._board:
-            return emulator_command(self._board)
-        named = host_board() if manifest.board == "host" else known_boards().get(manifest.board)
+        named = self.named_board or self.board_of(manifest)
         if named is None:
             raise InputError(f"Board {manifest.board} is one of your own: name its file with --board.")
         return emulator_command(named)
@@ -65,7 +63,7 @@ def emulator_command(board: Board) -> list[str]:
     if board.emulator is None:
         raise InputError(f"Board {board.name} has no emulator. Name another with --board, or a --device.")
     if board.os == "none":
-        return system_command(board.emulator.cpu)
+        return system_command(board.emulator.machine)
     if sys.platform != "linux":
         raise EdgeError("The emulator, qemu-user, runs only on Linux and WSL. Name a board with --device.")
     program = shutil.which(board.emulator.program) or shutil.which(f"{board.emulator.program}-static")

@@ -6,10 +6,8 @@ from typing import Any
 
 from edgewright.devices.local import LocalConnection, ProcessPipe
 from edgewright.devices.protocol import Kind, Runner, RunnerError
-from edgewright.devices.upload import RUNNER
 from edgewright.errors import EdgeError, InputError
-from edgewright.package import Package
-from edgewright.targets.microcontrollers import FOOTPRINT, qemu_machine
+from edgewright.package import FOOTPRINT, RUNNER, Package
 from edgewright.units import size
 
 
@@ -19,16 +17,16 @@ class _EmulatorPipe(ProcessPipe):
         super().close()
 
 
-def system_command(core: str) -> list[str]:
+def system_command(machine: str) -> list[str]:
     """The words that boot an image, which follows them."""
     if (program := shutil.which("qemu-system-arm")) is None:
         raise EdgeError(
-            f"Emulating a {core} needs qemu-system-arm. Install it with `sudo apt install qemu-system-arm`, "
-            "or on macOS `brew install qemu`."
+            "Emulating a microcontroller needs qemu-system-arm. Install it with "
+            "`sudo apt install qemu-system-arm`, or on macOS `brew install qemu`."
         )
     silent = ["-display", "none", "-serial", "none", "-monitor", "none", "-nic", "none"]
     counting = ["-icount", "shift=7,sleep=off"]  # each instruction takes 128 ns of the machine's time
-    return [program, "-M", qemu_machine(core).name, *silent, "-semihosting", *counting, "-kernel"]
+    return [program, "-M", machine, *silent, "-semihosting", *counting, "-kernel"]
 
 
 def footprint(package: Package) -> dict[str, Any]:
@@ -40,7 +38,7 @@ def footprint(package: Package) -> dict[str, Any]:
 def boot(connection: LocalConnection, package: Package, check: bool) -> Runner:
     """With `check`, the image must pass its self-check, and fit the board's RAM with its stack."""
     needs = footprint(package)
-    command = [*system_command(needs["core"]), str(package.folder / RUNNER)]
+    command = [*system_command(needs["machine"]), str(package.folder / RUNNER)]
     runner = Runner(connection, connection.adopt(_EmulatorPipe(command, connection.limits.silence)))
     if not check:
         return runner

@@ -9,10 +9,10 @@ import shlex
 from edgewright.devices.connection import Limits
 from edgewright.devices.probe import LOADERS
 from edgewright.devices.store import shell_folder
-from edgewright.devices.upload import RUNNER, Activation, Upload
+from edgewright.devices.upload import Activation, Upload
 from edgewright.errors import InputError
 from edgewright.files import StrPath, replacing
-from edgewright.package import Package
+from edgewright.package import RUNNER, Package
 
 # The numbers have a fixed width, since they count the script's own bytes. The runner compares the requests
 # and its own file with the two checksums before it changes anything.

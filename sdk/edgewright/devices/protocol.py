@@ -18,7 +18,7 @@ _DAMAGED = 2
 class Kind(IntEnum):
     HELLO, DONE, ERROR, ALIVE, NOTE = range(1, 6)
     LOAD, FEED, RUN, TIME, TIME_STEPS, STEP, READ, RESET, MEMORY, READINGS, REPORT, CHECK = range(16, 28)
-    BEGIN, PUT, COMMIT, ROLLBACK, REMOVE, ATTACH = range(32, 38)
+    BEGIN, PUT, COMMIT, ROLLBACK, REMOVE = range(32, 37)
 
 
 class RunnerError(EdgeError):

@@ -15,8 +15,8 @@ from edgewright.devices.protocol import U64, Field, Kind, Runner
 from edgewright.errors import InputError
 from edgewright.package import Package
 from edgewright.session import needs_variant, prepare_inputs, run_variant
+from edgewright.targets.boards import MAX_THREADS
 
-_MAX_THREADS = 255
 _MAX_COUNT = 1 << 31
 
 
@@ -44,6 +44,8 @@ class RemoteSession:
         self.package = package
         self.device = runner.connection.name
         self.emulated = runner.connection.emulated
+        #: What the package was built for; None for a board file that the connection was not given.
+        self.board = runner.connection.board_of(package.manifest)
         self.inputs, self.outputs = package.manifest.inputs, package.manifest.outputs
         #: Once it is loaded, those in use: by default no more than the device has cores.
         self.threads: int = package.manifest.threads
@@ -59,8 +61,8 @@ class RemoteSession:
 
     def load(self, threads: int | None = None, profiling: bool = False) -> float:
         """Opens the model anew, with a zero state, and returns the milliseconds that this took."""
-        if threads is not None and not 1 <= threads <= _MAX_THREADS:
-            raise InputError(f"A session has 1 to {_MAX_THREADS} threads, not {threads}.")
+        if threads is not None and not 1 <= threads <= MAX_THREADS:
+            raise InputError(f"A session has 1 to {MAX_THREADS} threads, not {threads}.")
         if self.device == "emulator":  # it stands for the board, whatever cores this host has
             threads = threads or self.package.manifest.threads
         self._steps = None

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from edgewright.devices.connection import Connection, LinkError, SilenceError
 from edgewright.devices.protocol import DamagedError, Kind, Runner
-from edgewright.devices.upload import RUNNER, Activation, Upload
-from edgewright.errors import EdgeError, InputError
-from edgewright.files import suggest
-from edgewright.package import Manifest, Package
+from edgewright.devices.upload import Activation, Upload
+from edgewright.errors import EdgeError, InputError, NewerFormatError
+from edgewright.files import check_format, suggest
+from edgewright.package import RUNNER, Manifest, Package
 from edgewright.progress import Progress, silent
 
 FORMAT = 1
@@ -82,6 +82,7 @@ class Store:
         try:
             return self._install(upload, progress)
         except DamagedError:  # the runner has dropped the bad file, and kept the others
+            package.require_whole()
             return self._install(upload, progress)
 
     def _install(self, upload: Upload, progress: Progress) -> tuple[Runner, Deployment]:
@@ -141,6 +142,7 @@ class Store:
             if tries_left:
                 self._send_runner(program, (package.folder / RUNNER).read_bytes())
                 sent += file.size
+        package.require_whole()
         if "denied" in str(failure):
             raise EdgeError(f"{failure} If {self.folder} is mounted noexec, name another --remote-dir.")
         raise failure
@@ -166,15 +168,18 @@ class Store:
         listing = self.connection.run(_LIST.format(root=self._root))
         fields = iter(listing.decode(errors="replace").split("\0")[:-1])
         root, version = next(fields, ""), next(fields, "")
-        if version.isdigit() and int(version) > FORMAT:
-            raise EdgeError(f"{root} on {self.connection.name} was written by a newer Edgewright. Upgrade.")
+        if version.isdecimal():
+            check_format(int(version), FORMAT, f"{root} on {self.connection.name}")
         models = []
         for name in fields:
             current, history = next(fields, "").rpartition("/")[2], next(fields, "").split()
             manifests = {}
             while release := next(fields, ""):
                 try:
-                    manifests[release] = Manifest.parse(next(fields, "").encode(), release)
+                    origin = f"Release {release} of {name} on {self.connection.name}"
+                    manifests[release] = Manifest.parse(next(fields, "").encode(), origin)
+                except NewerFormatError:
+                    raise
                 except InputError:
                     continue
             if not current and not manifests:

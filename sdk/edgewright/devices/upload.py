@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from edgewright.devices.connection import Limits
 from edgewright.devices.protocol import U64, Field, Kind, frame
 from edgewright.errors import InputError
-from edgewright.package import MANIFEST, File, Package
+from edgewright.package import MANIFEST, RUNNER, File, Package
 
 SUMS = "SHA256SUMS"
-RUNNER = "runner"
 KEEP = 3
 _CHUNK_BYTES = 1 << 20
 _MAX_KEPT, _MAX_FILES, _MAX_FILE_NAME, _MAX_COMMAND = 64, 1024, 200, 8192  # as in runners/posix

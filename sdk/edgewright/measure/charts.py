@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from html import escape
 
 WIDTH, HEIGHT = 540, 270
-LEFT, RIGHT, TOP, BOTTOM = 66, WIDTH - 24, 18, HEIGHT - 44
+LEFT, RIGHT, TOP, BOTTOM = 78, WIDTH - 24, 18, HEIGHT - 44
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ _HOT_CELSIUS = 80.0
 _CLOCK_DROP = 0.9
 _DRIFT = 1.2
 _SCATTER = 1.5
+_CALL_MS = 0.001  # below this, the clock's own cost decides
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,9 @@ class Conditions:
     disturbances: list[str] = field(default_factory=list)
 
 
-def assess(times_ms: Array, readings: Sequence[Reading], emulated: bool) -> Conditions:
+def assess(
+    times_ms: Array, readings: Sequence[Reading], emulated: bool, layers_ms: float = 0.0
+) -> Conditions:
     celsius = [reading.celsius for reading in readings if reading.celsius is not None]
     mhz = [reading.mhz for reading in readings if reading.mhz]
     flags = [reading.throttled for reading in readings if reading.throttled is not None]
@@ -49,6 +52,8 @@ def assess(times_ms: Array, readings: Sequence[Reading], emulated: bool) -> Cond
             found.append(f"the last quarter of the runs took {last / first:.2f} times as long as the first")
         elif np.percentile(times_ms, 90) > _SCATTER * np.median(times_ms):
             found.append("a tenth of the runs took over 1.5 times the median, so something else was running")
+        elif layers_ms and (median := np.median(times_ms)) > _SCATTER * layers_ms + _CALL_MS:
+            found.append(f"the median is {median / layers_ms:.1f} times the sum of the layers, timed next")
     return Conditions(
         [min(celsius), max(celsius)] if celsius else None,
         [min(mhz), max(mhz)] if mhz else None,

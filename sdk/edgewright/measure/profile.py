@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from edgewright.errors import InputError
-from edgewright.files import StrPath, user_path, write_file
+from edgewright.files import StrPath, reading_json, write_file
 from edgewright.measure.conditions import Conditions, assess
 from edgewright.measure.layers import Layer, on_roofline, time_layers
 from edgewright.progress import Progress, silent
-from edgewright.targets.boards import Peak, known_boards
+from edgewright.targets.boards import Board, Peak
 
 if TYPE_CHECKING:
-    from edgewright.devices.remote import RemoteSession
+    from edgewright.devices.remote import RemoteSession, Timing
 
 FORMAT = 1
 MOST_SECONDS = 3600
 _KEPT_SAMPLES = 1000
+_ENOUGH_RUNS, _MOST_RUNS = 20_000, 10_000_000
 
 
 @dataclass(frozen=True)
@@ -92,14 +93,13 @@ class Profile:
 
     def save_trace(self, path: StrPath) -> None:
         """The median inference, for ui.perfetto.dev."""
-        write_file(path, json.dumps({"traceEvents": _trace_events(self), "displayTimeUnit": "ns"}))
+        from edgewright.measure.trace import trace_events
+
+        write_file(path, json.dumps({"traceEvents": trace_events(self), "displayTimeUnit": "ns"}))
 
     @staticmethod
     def load(path: StrPath) -> Profile:
-        try:
-            table = json.loads(user_path(path).read_bytes())
-            if table["format"] > FORMAT:
-                raise InputError(f"{path} was saved by a newer Edgewright. Upgrade this one.")
+        with reading_json(path, FORMAT, "profile", "Make one with `edge profile --save`.") as table:
             table["conditions"] = Conditions(**table["conditions"])
             table["peak"] = table["peak"] and Peak(**table["peak"])
             for key, kind in (("layers", Layer), ("references", Rival), ("runtimes", Rival)):
@@ -107,28 +107,24 @@ class Profile:
             if not table["latency_ms"]["p50"] > 0:
                 raise ValueError("it has no latency")
             return Profile(**{f.name: table[f.name] for f in fields(Profile) if f.name in table})
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{path} is not a profile ({error}). Make one with `edge profile --save`."
-            ) from None
 
 
 def profile(
     session: RemoteSession,
     inputs: Mapping[str, Any] | None = None,
     *,
-    seconds: float = 1.0,
+    seconds: float | None = None,
     details: bool = True,
     peak: Peak | None = None,
     progress: Progress = silent,
 ) -> Profile:
     """Times `inputs`, or the package's seeded ones, for about `seconds`. The state is zero afterwards.
 
+    By default that is one second, or 20,000 runs if those take less.
     `details` adds the layers and a sweep over thread counts, each in runs of its own.
     """
-    check_seconds(seconds)
+    if seconds is not None:
+        check_seconds(seconds)
     manifest, emulated = session.package.manifest, session.emulated
     feed = session.package.cases()[0][0] if inputs is None else inputs
     progress("Timing", 0, 0)
@@ -144,8 +140,10 @@ def profile(
     layers, sweep = [], []
     if details:
         progress("Timing layers", 0, 0)
-        layers = time_layers(session, feed, 1 if emulated else max(len(times) // 3, 5))
-        sweep = [] if emulated else _sweep(session, feed, seconds / 3, p50, progress)
+        layers = time_layers(session, feed, 1 if emulated else int(np.clip(len(times) // 3, 5, _ENOUGH_RUNS)))
+        sweep = (
+            [] if emulated else _sweep(session, feed, min(times.sum() / 1e3, seconds or 1) / 3, p50, progress)
+        )
     instructions = None
     if session.counts:
         session.reset()
@@ -153,7 +151,9 @@ def profile(
         layers = [replace(layer, instructions=count) for layer, count in zip(layers, by_step, strict=False)]
         memory |= session.footprint()
     session.reset()
-    roof = peak or _data_sheet_peak(manifest.board, manifest.threads)
+    # Other runtimes' layers are timed in ways that need not add up.
+    layers_ms = sum(layer.ms for layer in layers) if manifest.runtime == "native" else 0.0
+    roof = peak or _data_sheet_peak(session.board, manifest.threads)
     return Profile(
         *(manifest.name, session.package.release, manifest.board, manifest.runtime, manifest.precision),
         threads=session.threads,
@@ -166,7 +166,7 @@ def profile(
         macs=manifest.macs,
         instructions=instructions,
         samples_ms=times[:: -(-len(times) // _KEPT_SAMPLES)].tolist(),
-        conditions=assess(times, timing.readings, emulated),
+        conditions=assess(times, timing.readings, emulated, layers_ms),
         thread_sweep=sweep,
         layers=[on_roofline(layer, roof, emulated) for layer in layers] if roof else layers,
         peak=roof,
@@ -179,14 +179,15 @@ def check_seconds(seconds: float) -> None:
         raise InputError(f"seconds must be above 0 and at most {MOST_SECONDS}, not {seconds}.")
 
 
-def _time(session: RemoteSession, seconds: float, about_ms: float) -> Any:
+def _time(session: RemoteSession, seconds: float | None, about_ms: float) -> Timing:
     """An emulator's times say nothing of a board, so it is not kept long."""
+    most, seconds = _MOST_RUNS if seconds else _ENOUGH_RUNS, seconds or 1.0
     if session.emulated:
         return session.time(warmup=0, min_runs=1, max_runs=20, seconds=min(seconds, 0.5))
     # Long enough for a governor to raise the clock.
     warmup = int(np.clip(200 * seconds / max(about_ms, 1e-3), 1, 10_000))
     least = int(np.clip(10_000 * seconds / max(about_ms, 1e-3), 3, 20))
-    return session.time(warmup=warmup, min_runs=least, max_runs=100_000, seconds=seconds)
+    return session.time(warmup=warmup, min_runs=least, max_runs=most, seconds=seconds)
 
 
 def _sweep(
@@ -205,33 +206,8 @@ def _sweep(
     return [*sweep, {"threads": most, "p50_ms": p50}]
 
 
-def _data_sheet_peak(board: str, threads: int) -> Peak | None:
-    known = known_boards().get(board)
-    if not known or not known.peak:
+def _data_sheet_peak(board: Board | None, threads: int) -> Peak | None:
+    if not board or not board.peak:
         return None
-    cores = min(threads, known.cores)
-    return Peak(known.peak.fp32_gmacs * cores, known.peak.int8_gmacs * cores, known.peak.memory_gbps)
-
-
-def _trace_events(profile: Profile) -> list[dict[str, Any]]:
-    """Chrome's trace format. Times are in microseconds, rounded so that slices meet exactly."""
-    where = {"pid": 1, "tid": 1}
-    title = f"{profile.model} on {profile.board}{' (emulated)' if profile.emulated else ''}"
-    nanoseconds = [round(layer.ms * 1e6) for layer in profile.layers]
-    whole = (sum(nanoseconds) + 2) / 1e3 if nanoseconds else profile.latency_ms["p50"] * 1e3
-    events: list[dict[str, Any]] = [
-        {"ph": "M", "name": "process_name", "args": {"name": title}, **where},
-        {"ph": "X", "name": "inference", "ts": 0, "dur": whole, "args": profile.latency_ms, **where},
-    ]
-    start = 0
-    for layer, length in zip(profile.layers, nanoseconds, strict=True):
-        span = {"ts": start / 1e3, "dur": max(length - 1, 0) / 1e3}
-        events.append(
-            {"ph": "X", "name": layer.name, "cat": layer.kernel, "args": asdict(layer), **span, **where}
-        )
-        if layer.arena_bytes is not None:
-            events.append(
-                {"ph": "C", "name": "arena", "ts": span["ts"], "args": {"bytes": layer.arena_bytes}, **where}
-            )
-        start += length
-    return events
+    cores = min(threads, board.cores)
+    return Peak(board.peak.fp32_gmacs * cores, board.peak.int8_gmacs * cores, board.peak.memory_gbps)

@@ -47,7 +47,6 @@ def render(profile: Profile) -> str:
     sections = [
         _section("Summary", _table(["", ""], tables.summary(profile))),
         _section("Latency", _latency(profile), "The last bar also holds every slower run."),
-        _section("Runtimes", _runtimes(profile), "A host's runtime is timed through its Python call."),
         _section(
             "Roofline",
             _roofline(profile),
@@ -60,6 +59,9 @@ def render(profile: Profile) -> str:
             _noise(profile),
             "Each layer's result beside the source model's, on one input. Higher is better. A gap is a "
             "result that the source model has no tensor for.",
+        ),
+        _section(
+            "Runtimes", _runtimes(profile), "A host's runtime is timed through its Python call.", "wide"
         ),
         _section("Layers", _layers(profile), "Timed in runs of their own, apart from the latency.", "wide"),
     ]

@@ -45,7 +45,8 @@ class Source:
         names = ["torch"] if self.torch else []
         if self.onnx is not None:
             names += ["onnxruntime", "onnx.reference"]
-        if self.path and self.path.suffix == ".tflite" and importlib.util.find_spec("ai_edge_litert"):
+        is_tflite = self.path and self.path.suffix.lower() == ".tflite"
+        if is_tflite and importlib.util.find_spec("ai_edge_litert"):
             names.append("LiteRT")
         return [*names, EVALUATOR]
 

@@ -6,8 +6,9 @@ import re
 import subprocess
 import sys
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cache
+from numbers import Integral
 from pathlib import Path
 
 from edgewright.errors import InputError
@@ -16,7 +17,9 @@ from edgewright.resources import resource
 from edgewright.targets.cpu import Cpu
 
 OLDEST_GLIBC = (2, 28)
+MAX_THREADS = 255  # of runners/pool.c
 
+_SYSTEMS = ("linux", "none")
 _KEYS: Kinds = {
     **dict.fromkeys(["title", "arch", "isa", "os"], str),
     **dict.fromkeys(["cores", "l1_kib", "l2_kib", "memory_mib", "flash_kib", "ram_kib"], int),
@@ -45,6 +48,13 @@ class Machine:
 class Emulator:
     program: str
     cpu: str
+    # For a microcontroller: QEMU's machine, and where its memories lie.
+    machine: str = ""
+    vectors_start: int = 0
+    flash_start: int = 0
+    flash_bytes: int = 0
+    ram_start: int = 0
+    ram_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -94,11 +104,17 @@ class Board:
 
 def read_board(path: Path) -> Board:
     table = read_toml(path, _KEYS, required=["arch", "isa", "compile"])
-    for key, part, kind in (("emulator", Emulator, str), ("peak", Peak, float), ("npu", Npu, str)):
+    for key, part in (("emulator", Emulator), ("peak", Peak), ("npu", Npu)):
         if key in table:
-            kinds = dict.fromkeys(part.__annotations__, kind)
-            check_table(table[key], kinds, f"[{key}] of {path}", required=kinds)
+            required = [f.name for f in fields(part) if f.default is MISSING or table.get("os") == "none"]
+            check_table(table[key], part.__annotations__, f"[{key}] of {path}", required)
             table[key] = part(**table[key])
+    check_table(table["compile"], dict.fromkeys(table["compile"], str), f"[compile] of {path}")
+    for key in ("features", "models", "cpu_parts"):
+        if not all(isinstance(word, str) for word in table.get(key, ())):
+            raise InputError(f"In {path}, {key!r} must be a list of text, not {table[key]}.")
+    if table.get("os", "linux") not in _SYSTEMS:
+        raise InputError(f"In {path}, there is no os {table['os']!r}. {suggest(table['os'], _SYSTEMS)}")
     for key, least in (("cores", 1), ("l1_kib", 0), ("l2_kib", 0)):
         if table.get(key, least) < least:
             raise InputError(f"In {path}, {key!r} must be at least {least}, not {table[key]}.")
@@ -124,6 +140,14 @@ def find_board(board: Board | StrPath) -> Board:
     if name not in known_boards():
         raise InputError(f"There is no board {name!r}. {suggest(name, ['host', *known_boards()])}")
     return known_boards()[name]
+
+
+def thread_count(threads: int | None, board: Board) -> int:
+    if threads is None:
+        return min(board.cores, MAX_THREADS)
+    if not isinstance(threads, Integral) or not 1 <= threads <= MAX_THREADS:
+        raise InputError(f"Threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}.")
+    return int(threads)
 
 
 def board_for(machine: Machine) -> Board:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,13 +14,16 @@ from edgewright.build.toolchain import Toolchain
 from edgewright.errors import InputError
 from edgewright.files import suggest
 from edgewright.progress import Progress, silent
+from edgewright.resources import resource
 from edgewright.targets.boards import Board
 
 if TYPE_CHECKING:
     from edgewright.ir import Graph
     from edgewright.kernels.choices import Choices
 
-RUNTIMES = ("native", "onnxruntime", "luci", "onert")
+RUNTIMES = tuple(
+    module.name for module in pkgutil.iter_modules(__path__) if resource(f"runners/{module.name}.c").exists()
+)
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,8 @@ class Payload:
 class Runtime(ABC):
     """A cache hit makes one of these too, so its module imports heavy things inside the methods."""
 
+    accepts: str  # the entry of targets/runtimes.py that says what the quantizer may give it
+
     @abstractmethod
     def build(self, job: Job) -> Payload: ...
 
@@ -68,3 +74,8 @@ def find_runtime(name: str) -> Runtime:
     if name not in RUNTIMES:
         raise InputError(f"There is no runtime {name!r}. {suggest(name, RUNTIMES)}")
     return getattr(importlib.import_module(f"{__name__}.{name}"), name.capitalize())()
+
+
+def accepted_by(name: str) -> str:
+    """The entry of targets/runtimes.py for a runtime, or for a file format such as "tflite"."""
+    return find_runtime(name).accepts if name in RUNTIMES else name

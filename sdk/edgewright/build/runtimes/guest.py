@@ -52,13 +52,13 @@ class CircleGuest(Guest):
         from edgewright.formats.circle import write_with_notes
 
         job.progress("Writing circle", 0, 0)
-        written = write_with_notes(job.graph, self.library.runtime)
+        written = write_with_notes(job.graph, self.accepts)
         return with_steps(written, list(job.graph.states.values()))
 
     def refusals(self, graph: Graph, board: Board) -> list[str]:
         from edgewright.formats.circle import lacking
 
-        return super().refusals(graph, board) + lacking(graph, self.library.runtime)
+        return super().refusals(graph, board) + lacking(graph, self.accepts)
 
 
 def _tensor_table(graph: Graph) -> tuple[bytes, int]:

@@ -102,7 +102,9 @@ class Library:
         if not place.exists():
             raise InputError(f"The {self.runtime} library {place} does not exist.")
         folder = place if place.is_dir() else place.resolve().parent
-        if place.suffix == ".whl":
+        is_wheel = place.suffix.lower() == ".whl"
+        is_library = place.is_file() and not is_wheel
+        if is_wheel:
             folder = cached("runtimes", digest(place.read_bytes()), lambda out: self._unpack(place, out))
         order: list[Path] = []
         seen: set[Path] = set()
@@ -116,9 +118,8 @@ class Library:
                 order.append(path)
 
         for index, pattern in enumerate(self.patterns):
-            named = index == 0 and place.is_file() and place.suffix != ".whl"
-            if not (path := place if named else _find(folder, pattern)):
-                where = f"beside {place}" if place.is_file() and place.suffix != ".whl" else f"in {place}"
+            if not (path := place if index == 0 and is_library else _find(folder, pattern)):
+                where = f"beside {place}" if is_library else f"in {place}"
                 raise InputError(f"There is no {pattern.rstrip('*')} {where}, and {self.runtime} needs it.")
             add(path)
         return order

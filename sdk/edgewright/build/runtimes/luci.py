@@ -5,4 +5,5 @@ from edgewright.build.runtimes.libraries import Library
 
 
 class Luci(CircleGuest):
+    accepts = "luci"
     library = Library("luci", ("libcircle_interpreter_cffi.so",))

@@ -5,4 +5,5 @@ from edgewright.build.runtimes.libraries import Library
 
 
 class Onert(CircleGuest):
+    accepts = "onert"
     library = Library("onert", ("libonert.so", "libbackend_cpu.so"), version="0.1.0")

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 
 class Onnxruntime(Guest):
+    accepts = "onnxruntime"
     library = Library("onnxruntime", ("libonnxruntime.so*",), installed_version("onnxruntime") or "1.32.0")
 
     def model(self, job: Job) -> Payload:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from edgewright.devices.connection import printable
 from edgewright.errors import EdgeError, InputError
-from edgewright.files import StrPath
+from edgewright.files import StrPath, user_path
 
 _TARGET = re.compile(
     r"(?:ssh://)?(?:(?P<user>.+)@)?"
@@ -48,7 +48,7 @@ class Host:
 
     def path(self, text: str) -> Path:
         """As for ssh, ~ is the account's home, whatever $HOME says."""
-        return Path(os.path.expandvars(self.expand(re.sub(r"^~(?=/)", "%d", text)))).expanduser()
+        return user_path(os.path.expandvars(self.expand(re.sub(r"^~(?=/)", "%d", text))))
 
     def paths(self, key: str) -> list[Path]:
         """For the options that hold several in a line, which `ssh -G` prints without their quotes."""
@@ -64,11 +64,11 @@ def resolve(target: str, config: StrPath | None, through: str | None = None) -> 
         raise InputError(
             f"{target!r} is not a device. Give local, emulator, [user@]host[:port] or an SSH alias."
         )
-    if config is not None and not Path(config).expanduser().exists():
+    if config is not None and not user_path(config).exists():
         raise InputError(f"The SSH configuration {config} does not exist.")
     alias = parts["bracketed"] or parts["ipv6"] or parts["host"]
     flags = {
-        "-F": config and Path(config).expanduser(),
+        "-F": config and user_path(config),
         "-l": parts["user"],
         "-p": parts["port"],
         "-J": through,
