@@ -49,6 +49,7 @@ def _for_loading(library: Library, job: Job) -> dict[str, bytes | Path]:
         "python-call.so": compile_c(glue | pool, job.board, "shared", toolchain=job.toolchain),
         "session.py": Path(__file__).parents[2] / "session.py",
         "weights.bin": library.weights,
+        **{name: resource(f"runners/{name}") for name in ("edge_release.h", "edge_model.h")},
     }
 
 
