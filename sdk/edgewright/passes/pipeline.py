@@ -6,6 +6,7 @@ from edgewright.passes import (
     activations,
     arithmetic,
     attention,
+    dynamic,
     folding,
     layout,
     merging,
@@ -17,7 +18,7 @@ from edgewright.passes.dead_channels import remove_dead_channels
 from edgewright.passes.duplicates import merge_duplicates
 
 _CANONICAL = [*arithmetic.RULES, *movement.RULES]
-_RECOGNITION = [*activations.RULES, *norms.RULES, *attention.RULES]
+_RECOGNITION = [*dynamic.RULES, *activations.RULES, *norms.RULES, *attention.RULES]
 
 
 def simplify(graph: Graph) -> Graph:
