@@ -2,12 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import reduce as fold
 
 import numpy as np
 
 from edgewright.ir.attention import SWAMPING, attention, rotary, swap_last
-from edgewright.ir.elementwise import add, equal, mul, where
+from edgewright.ir.elementwise import add, bit_not, equal, mul, where
 from edgewright.ir.graph import Shape, Value, constant
 from edgewright.ir.movement import expand, reshape, sliced
 from edgewright.ir.reductions import reduce
@@ -16,12 +15,21 @@ from edgewright.passes.constants import is_real, multiples, scalar
 
 
 @dataclass(frozen=True)
+class _Mask:
+    """Added to scores of this shape; or put in their place, where they are `hidden`."""
+
+    term: Value
+    shape: Shape
+    hidden: Value | None = None
+
+
+@dataclass(frozen=True)
 class _Scores:
-    """product * scale + sum(masks). Each mask comes with the shape of the scores that it was added to."""
+    """product * scale, and then each mask in turn."""
 
     product: Value
     scale: float = 1
-    masks: tuple[tuple[Value, Shape], ...] = ()
+    masks: tuple[_Mask, ...] = ()
 
 
 def _scores(value: Value, depth: int = 6) -> _Scores | None:
@@ -41,12 +49,12 @@ def _scores(value: Value, depth: int = 6) -> _Scores | None:
     for own, other in (inputs[-2:], inputs[:-3:-1]):
         if own.shape != value.shape or not (inner := _scores(own, depth - 1)):
             continue
+        hidden = None
         if value.op == "where":
             if not (scalar(other) or 0) <= SWAMPING:
                 return None
-            zero = constant(0, value.dtype)
-            other = where(inputs[0], *((zero, other) if own is inputs[1] else (other, zero)))
-        return replace(inner, masks=(*inner.masks, (other, value.shape)))
+            hidden = bit_not(inputs[0]) if own is inputs[1] else inputs[0]
+        return replace(inner, masks=(*inner.masks, _Mask(other, value.shape, hidden)))
     return None
 
 
@@ -74,8 +82,14 @@ def _attended(logits: Value, weights: Value, v: Value, y: Value) -> Value | None
         return None
     leading = (math.prod(outer[:-1]), math.prod(outer[-1:]))
     k = _with_heads(swap_last(keys), scores.product.shape, leading)
-    masks = [_with_heads(mask, shape, leading) for mask, shape in scores.masks]
-    mask = fold(add, masks) if masks else None
+    mask = None
+    for each in scores.masks:
+        term = _with_heads(each.term, each.shape, leading)
+        if each.hidden:
+            # It replaces the earlier masks too: two fills would add up to minus infinity.
+            mask = where(_with_heads(each.hidden, each.shape, leading), term, mask or 0)
+        else:
+            mask = add(mask, term) if mask else term
     q, v = reshape(q, (*leading, *q.shape[-2:])), _with_heads(v, y.shape, leading)
     return reshape(attention(q, k, v, mask, scores.scale * q_scale * k_scale), y.shape)
 
