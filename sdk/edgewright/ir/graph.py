@@ -54,6 +54,12 @@ class Quant:
                 scale, zero = (part.repeat(shape[axis] // groups, axis) for part in (scale, zero))
         return scale, zero
 
+    def transposed(self, axes: Shape) -> Quant:
+        """That of the transposed tensor."""
+        if not self.scale.ndim:
+            return self
+        return Quant(self.scale.transpose(axes), self.zero.transpose(axes), self.dtype, self.bits)
+
     def real(self, stored: Array) -> Array:
         scale, zero = self.spread(stored.shape)
         return np.asarray((stored.astype(np.int32) - zero).astype(np.float32) * scale)

@@ -28,24 +28,9 @@ Sums = Callable[[Node, Value, Value, Array], Value]
 EXACT = 2**24  # float32 holds every integer up to here
 HUGE_BIAS = 2**30  # from here on, a bias is added after the sum, as a float
 # IEEE 754 fixes the bits of these, and of what the composites among them decompose to.
-ROUNDED_ONCE = frozenset(
-    {
-        "convert",
-        "cast",
-        "add",
-        "sub",
-        "mul",
-        "div",
-        "neg",
-        "absolute",
-        "sqrt",
-        "floor",
-        "ceil",
-        "rint",
-        "clip",
-    }
-    | {"maximum", "minimum", "where", "equal", "less", "less_equal", "hard_sigmoid", "hard_swish", "prelu"}
-)
+ROUNDED_ONCE = {"convert", "cast", "add", "sub", "mul", "div", "neg", "absolute", "sqrt", "floor"}
+ROUNDED_ONCE |= {"ceil", "rint", "clip", "maximum", "minimum", "where", "equal", "less", "less_equal"}
+ROUNDED_ONCE |= {"hard_sigmoid", "hard_swish", "prelu"}
 
 
 def reproducible(node: Node) -> bool:

@@ -48,6 +48,15 @@ class Window:
     def spans(self) -> Shape:
         return tuple((taps - 1) * step + 1 for taps, step in zip(self.taps, self.dilations, strict=True))
 
+    @property
+    def padded(self) -> bool:
+        return any(map(any, self.pads))
+
+    @property
+    def pads_within_taps(self) -> bool:
+        """Whether no window lies wholly in the padding, which other runtimes' pools do not allow."""
+        return all(max(pair) < taps for pair, taps in zip(self.pads, self.taps, strict=True))
+
     def positions(self, space: Shape) -> Shape:
         require(len(space) == len(self.taps), f"a {len(self.taps)}-D window on a {len(space)}-D image")
         axes = zip(space, self.pads, self.spans, self.strides, strict=True)

@@ -122,11 +122,11 @@ def pad(x: Value, pads: Iterable[tuple[int, int]], value: float = 0) -> Value:
 def _gather_type(x: Value, indices: Value, axis: int) -> Type:
     require(indices.dtype.kind in "iu", f"indices are {indices.dtype}, not integers")
     if indices.data is not None:
-        _check_indices(indices.data, x.shape[axis])
+        check_indices(indices.data, x.shape[axis])
     return x.shape[:axis] + indices.shape + x.shape[axis + 1 :], x.dtype
 
 
-def _check_indices(indices: Array, size: int) -> None:
+def check_indices(indices: Array, size: int) -> None:
     outside = indices[(indices < -size) | (indices >= size)]
     if outside.size:
         raise InputError(f"index {outside[0]} is outside an axis of {size} elements")
@@ -134,7 +134,7 @@ def _check_indices(indices: Array, size: int) -> None:
 
 @core("gather", _gather_type, "movement")
 def _gather(x: Array, indices: Array, axis: int) -> Array:
-    _check_indices(indices, x.shape[axis])
+    check_indices(indices, x.shape[axis])
     return np.take(x, indices, axis)
 
 

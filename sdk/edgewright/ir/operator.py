@@ -140,8 +140,7 @@ def _kept_quant(op: str, inputs: Sequence[Value], attrs: dict[str, Any]) -> Quan
     if quant.scale.ndim == 0:
         return quant
     if op == "transpose":
-        scale, zero = quant.scale.transpose(attrs["axes"]), quant.zero.transpose(attrs["axes"])
-        return Quant(scale, zero, quant.dtype, quant.bits)
+        return quant.transposed(attrs["axes"])
     if op == "reshape":
         old, new = ([size for size in shape if size != 1] for shape in (inputs[0].shape, attrs["shape"]))
         if old == new:

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from edgewright.errors import InputError
 from edgewright.ir.graph import Array, Value
-from edgewright.ir.movement import axis_of
+from edgewright.ir.movement import axis_of, check_indices
 from edgewright.ir.operator import Type, apply, core, require
 from edgewright.ir.reductions import REDUCTIONS
 
@@ -52,9 +51,7 @@ def _scatter_type(x: Value, indices: Value, updates: Value, kind: str) -> Type:
 
 @core("scatter", _scatter_type)
 def _scatter(x: Array, indices: Array, updates: Array, kind: str) -> Array:
-    outside = indices[(indices < -len(x)) | (indices >= len(x))]
-    if outside.size:
-        raise InputError(f"index {outside[0]} is outside an axis of {len(x)} elements")
+    check_indices(indices, len(x))
     result = x.copy()
     if kind == "set":
         result[indices] = updates

@@ -62,7 +62,7 @@ def _is_dense(x: Value) -> bool:
 
 
 def _padded(node: Node, bounds: Range) -> Range:
-    if "window" in node.attrs and any(map(any, node.attrs["window"].pads)):
+    if "window" in node.attrs and node.attrs["window"].padded:
         return np.minimum(bounds[0], 0), np.maximum(bounds[1], 0)
     return bounds
 

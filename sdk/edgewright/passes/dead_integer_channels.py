@@ -44,7 +44,7 @@ def _measure(node: Node, bounds: dict[Value, Array]) -> _Layer:
     assert x.quant
     assert w.quant
     reach = bounds.get(x, np.repeat([x.quant.limits], x.shape[-1], 0).T).astype(np.int64) - x.quant.zero
-    if any(map(any, node.attrs["window"].pads)):
+    if node.attrs["window"].padded:
         reach = np.stack([np.minimum(reach[0], 0), np.maximum(reach[1], 0)])
     taps = (w.array - w.quant.spread(w.shape)[1]).reshape(w.shape[0], -1, w.shape[-1])
     rising, falling = np.maximum(taps, 0).sum(1), np.minimum(taps, 0).sum(1)

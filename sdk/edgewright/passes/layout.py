@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from edgewright.ir.graph import Graph, Node, Quant, Shape, Value
+from edgewright.ir.graph import Graph, Node, Shape, Value
 from edgewright.ir.movement import reshape, transpose
 from edgewright.ir.operator import OPERATORS, apply_many, standing_for
 from edgewright.ir.rewrite import remake, subgraphs
@@ -60,13 +60,6 @@ def _attributes(node: Node, order: Shape) -> dict[str, Any]:
     elif node.op in _ON_AXES:
         attrs["axis"] = order.index(attrs["axis"])
     return attrs
-
-
-def _quant(value: Value, order: Shape) -> Quant | None:
-    quant = value.quant
-    if quant is None or quant.scale.ndim == 0:
-        return quant
-    return replace(quant, scale=quant.scale.transpose(order), zero=quant.zero.transpose(order))
 
 
 def _groups(old: Shape, new: Shape) -> Iterator[_Group]:
@@ -168,7 +161,8 @@ class _Propagation:
                 self.put(old, new, _plain(old))
 
     def rebuild(self, node: Node, inputs: list[Value], attrs: dict[str, Any], order: Shape) -> None:
-        (new,) = apply_many(node.op, inputs, attrs, [_quant(node.output, order)])
+        quant = node.output.quant
+        (new,) = apply_many(node.op, inputs, attrs, [quant and quant.transposed(order)])
         self.put(node.output, new, order)
 
     def best_order(self, node: Node) -> Shape:

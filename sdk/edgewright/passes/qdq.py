@@ -33,13 +33,9 @@ def fuse_qdq(graph: Graph) -> Graph:
         user, *others = graph.users[value] or [None]
         if others or not user or value.dtype != np.float32:
             return None
-        return (
-            user.output.quant
-            if user.op == "convert"
-            else written_as(user.output)
-            if user.op == "clip"
-            else None
-        )
+        if user.op == "clip":
+            return written_as(user.output)
+        return user.output.quant if user.op == "convert" else None
 
     def visit(node: Node, inputs: list[Value]) -> list[Value] | None:
         if node.op == "convert":

@@ -51,7 +51,7 @@ def taps_that_see_only_padding(x: Value, w: Value, bias: Value, y: Value) -> Val
 def whole_image_average(x: Value, y: Value) -> Value | None:
     window = y.producer.attrs["window"]
     space = image_parts(x.shape, y.producer.attrs["channels_last"])[1]
-    if window.taps != space or any(map(any, window.pads)):
+    if window.taps != space or window.padded:
         return None
     return apply("mean", x, axes=tuple(_spatial_axes(y)))
 

@@ -265,16 +265,12 @@ def _conv_transpose(
     return out.emit("ConvTranspose", x, w, bias, group=groups, output_padding=extra, **_window(window))
 
 
-def _pads_within_taps(window: Window) -> bool:
-    return all(max(pair) < taps for pair, taps in zip(window.pads, window.taps, strict=True))
-
-
 @spelling("pool")
 def _pool(out: Emitter, node: Node, x: Value, kind: str, window: Window, **_: Any) -> str:
     image = out.name(x) if x.dtype.kind == "f" else out.cast(x, np.float32)
     dtype = x.dtype if x.dtype.kind == "f" else np.float32
-    padded = kind == "max" and _pads_within_taps(window)
-    if not padded and any(map(any, window.pads)):
+    padded = kind == "max" and window.pads_within_taps
+    if not padded and window.padded:
         pads = integers(_befores_then_afters(((0, 0), (0, 0), *window.pads)))
         image = out.emit("Pad", image, pads, np.array(identity(kind, x.dtype), dtype))
     result = out.emit("MaxPool" if kind == "max" else "AveragePool", image, **_window(window, padded))
@@ -287,7 +283,7 @@ def _average_fits(node: Node) -> bool:
     window, counted = node.attrs["window"], node.attrs["counted"]
     # onnxruntime takes the padding at the end for that at the start.
     even = all(before == after for before, after in window.pads)
-    return even and _pads_within_taps(window) and (counted == window.pads or not any(map(any, counted)))
+    return even and window.pads_within_taps and (counted == window.pads or not any(map(any, counted)))
 
 
 @spelling("average_pool", fits=_average_fits)

@@ -53,9 +53,8 @@ def _loop(
 
 @spelling("top")
 def _top(out: Emitter, node: Node, x: Value, count: int, largest: bool) -> str:
-    return out.emit_many("TopK", [out.cast(x, working_type(x.dtype)), integers([count])], 2, largest=largest)[
-        1
-    ]
+    inputs = out.cast(x, working_type(x.dtype)), integers([count])
+    return out.emit_many("TopK", inputs, 2, largest=largest)[1]
 
 
 @spelling("accumulate")

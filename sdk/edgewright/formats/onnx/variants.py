@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from onnx import helper
 
 from edgewright.errors import InputError
+from edgewright.formats.onnx.emitter import declared
 from edgewright.formats.onnx.reader import read_onnx
 from edgewright.formats.onnx.registry import supported
 from edgewright.formats.onnx.scope import nested_nodes, opsets_of
@@ -74,14 +75,14 @@ def with_variants(
                 "If", [f"picked{index}/"], names, "shapes", then_branch=branch, else_branch=body
             ),
         ]
-        body = helper.make_graph(nodes, "shapes", [], list(map(_info, names, outputs.values())))
+        body = helper.make_graph(nodes, "shapes", [], list(map(declared, names, outputs.values())))
     # Looking the index up makes one that names no shape an error.
     check = [
         _constant("indices/", range(len(graphs))),
         helper.make_node("Gather", ["indices/", SELECTOR], ["checked/"]),
     ]
     taken = [
-        _info(name, value) for name, value in (inputs | {SELECTOR: Value((), np.dtype(np.int64))}).items()
+        declared(name, value) for name, value in (inputs | {SELECTOR: Value((), np.dtype(np.int64))}).items()
     ]
     taken += [info for info in model.graph.input if info.name in fixed]
     whole = helper.make_graph(
@@ -111,10 +112,6 @@ def _largest(variants: Sequence[Mapping[str, Value]]) -> dict[str, Value]:
     return largest
 
 
-def _info(name: str, value: Value) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
-
-
 def _constant(name: str, numbers: ArrayLike) -> onnx.NodeProto:
     return helper.make_node(
         "Constant", [], [name], value=onnx.numpy_helper.from_array(np.array(numbers, np.int64))
@@ -125,7 +122,9 @@ def _branch(
     source: onnx.GraphProto, graph: Graph, outputs: Mapping[str, Value], prefix: str
 ) -> onnx.GraphProto:
     """A copy of the model's nodes under new names, between slices of the inputs and pads of the outputs."""
-    branch = helper.make_graph([], prefix, [], [_info(f"{prefix}padded/{n}", v) for n, v in outputs.items()])
+    branch = helper.make_graph(
+        [], prefix, [], [declared(f"{prefix}padded/{n}", v) for n, v in outputs.items()]
+    )
 
     def add(op: str, value: str, result: str, **terms: ArrayLike) -> None:
         branch.node.extend(_constant(f"{result}/{role}", numbers) for role, numbers in terms.items())

@@ -7,7 +7,8 @@ import numpy as np
 from edgewright.formats.circle.builtins import kind
 from edgewright.formats.tosa.program import PROPAGATE_NAN, TYPE_CODES, Program, Tensor
 from edgewright.formats.tosa.spellings import FLOAT, STORED, Read, moving, on, spells
-from edgewright.ir.graph import Array, Node, Shape
+from edgewright.ir.graph import Array, Node, Shape, constant
+from edgewright.ir.integer import store
 from edgewright.ir.linear import Window
 
 
@@ -87,10 +88,9 @@ def _conv(p: Program, node: Node, read: Read) -> Tensor:
 
 def _is_plain_pool(node: Node) -> bool:
     x, window = node.inputs[0], node.attrs["window"]
-    inside = all(max(pair) < taps for pair, taps in zip(window.pads, window.taps, strict=True))
     plain = node.attrs.get("kind") != "sum" and not any(map(any, node.attrs.get("counted", ())))
     typed = kind(x) in ("float32", "qint8", "qint16") and x.quant == node.output.quant
-    return x.rank == 4 and window.spans == window.taps and inside and plain and typed
+    return x.rank == 4 and window.spans == window.taps and window.pads_within_taps and plain and typed
 
 
 @spells("pool", "average_pool", when=_is_plain_pool)
@@ -144,7 +144,7 @@ def _concat(p: Program, node: Node, read: Read) -> Tensor:
 def _pad(p: Program, node: Node, read: Read) -> Tensor:
     x, y, fill = read(node.inputs[0]), node.output, node.attrs["value"]
     if y.quant:
-        fill = np.clip(np.rint(np.float64(fill) / y.quant.scale) + y.quant.zero, *y.quant.limits)
+        fill = store(constant(fill, np.float32), y.quant).array
     amounts = p.sizes([size for pair in node.attrs["pads"] for size in pair])
     return p.add("PAD", [x, amounts, p.constant([fill], x.type)], y.shape, x.type)
 

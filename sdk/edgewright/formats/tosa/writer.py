@@ -43,9 +43,8 @@ def write_tosa(graph: Graph, spec: str | None = None) -> Written:
             if needs - allowed:
                 where = f", in {node.sources[0]!r}" if node.sources else ""
                 types = " and ".join(dict.fromkeys(x.type for x in operator.inputs[:2] if x.type != "shape"))
-                lines[f"{operator.name} on {types}{where}: it needs +{'+'.join(sorted(needs - allowed))}"] = (
-                    None
-                )
+                missing = "+".join(sorted(needs - allowed))
+                lines[f"{operator.name} on {types}{where}: it needs +{missing}"] = None
     if lines:
         raise UnsupportedError(_refusal(spec, list(lines)))
     inputs, outputs = [tensors[x] for x in graph.inputs.values()], list[Tensor]()
@@ -66,11 +65,10 @@ def _spelling(node: Node) -> Spelling | None:
 
 
 def _refusal(spec: str | None, lines: list[str]) -> str:
-    listed = "".join(f"\n  {line}" for line in lines[:8]) + f"\n  and {len(lines) - 8} more" * (
-        len(lines) > 8
-    )
-    floats = any(line.endswith("+FP") for line in lines)
-    advice = (
-        "\nAdd that to the specification, or quantize the model with --precision int8 --all-integer." * floats
-    )
-    return f"{spec or 'TOSA 1.0'} cannot hold:{listed}{advice}"
+    shown = lines if len(lines) <= 8 else [*lines[:8], f"and {len(lines) - 8} more"]
+    message = "\n  ".join([f"{spec or 'TOSA 1.0'} cannot hold:", *shown])
+    if any(line.endswith("+FP") for line in lines):
+        message += (
+            "\nAdd that to the specification, or quantize the model with --precision int8 --all-integer."
+        )
+    return message
