@@ -73,6 +73,7 @@ def test_one_message_lists_every_unsupported_operator():
         ("y = Cast <to=16> (x)", "bfloat16"),
         ("y = Reshape(x, sizes)", "depends on 'sizes'. If that never changes, fix it: --fix sizes=VALUE"),
         ("y = Dropout(x, , YES)", "training mode"),
+        ("y = com.microsoft.MultiHeadAttention <num_heads=1, unidirectional=1> (Q, K, K)", "unequal lengths"),
         ("y = SequenceConstruct(x)", "not a tensor"),
         ("i = NonZero(x) y = Unique(i)", "size depends on the data"),
         ("i = NonZero(x) t = Transpose(i) y = MatMul(t, i)", "size depends on the data"),
@@ -84,6 +85,7 @@ def test_one_message_lists_every_unsupported_operator():
 )
 def test_nodes_that_cannot_be_taken(nodes, cause):
     arrays = {"x": normal(2, 3), "sizes": [3, 2], "W": normal(4), "FAR": 9, "YES": True}
+    arrays |= {"Q": normal(1, 2, 4), "K": normal(1, 3, 4)}
     assert cause in refusal(Example(nodes, BACK=[-1], END=[-(10**9)], FLIP=[-1, 2], **arrays).model)
 
 

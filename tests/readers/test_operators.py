@@ -84,7 +84,7 @@ def test_recurrent_layers_in_every_form():
     for kind, gates in {"RNN": 1, "GRU": 3, "LSTM": 4}.items():
         arrays = {"x": normal(5, 3, 4), "W": normal(2, gates * 6, 4), "R": normal(2, gates * 6, 6) / 3}
         arrays |= {"B": normal(2, gates * 12), "h": normal(2, 3, 6), "c": normal(2, 3, 6), "P": normal(2, 18)}
-        arrays["n"] = i32([5, 2, 3])
+        arrays["n"] = i32([5, 0, 3])
         outputs, state = ("y, y1, y2", "h, c") if kind == "LSTM" else ("y, y1", "h")
         names = ", ".join(['"HardSigmoid"', '"Softsign"', '"Tanh"'][: min(gates // 2 + 1, 3)] * 2)
         forms = [("", "", ""), ("", "n", ""), (", clip=0.7", "", "")]
@@ -167,6 +167,7 @@ def test_the_long_tail():
             b=normal(4, 5),
             c=normal(5, 2),
         ),
+        "mean of large integers": Example("y = ReduceMean(x)", x=i32([2**30, 2**30, 2**30 + 2])),
         "determinant": Example("y = Det(x)", x=normal(3, 6, 6)),
         "sort": Example(
             "y, y1 = TopK <axis=0> (x, K)", x=RANDOM.integers(0, 30, (300, 2)).astype(f32), K=[77]
@@ -226,6 +227,7 @@ def test_fused_transformer_operators():
     arrays |= {"F": normal(2, 2, 1, 1), "m": normal(3, 32), "wide": normal(2, 5, 64), "q": normal(1, 1, 64)}
     arrays |= {"k1": normal(1, 1, 32), "pk1": past[:1], "pv1": -past[:1], "L3": i32([3])}
     arrays |= {"L": i32([4, 4]), "T": i32(5), "L1": i32([1]), "T2": i32(2), "t4": i32(4)}
+    arrays |= {"one": normal(2, 1, 32)}
     heads = "num_heads=4, kv_num_heads=2"
     nodes = [
         "y = ms.BiasGelu(x, B)",
@@ -245,9 +247,23 @@ def test_fused_transformer_operators():
         "y, y1, y2 = ms.MultiHeadAttention <num_heads=2, unidirectional=1> (x, k, v, , , , pk, pv)",
         "y = ms.RotaryEmbedding(x, at, COS, SIN)",
         "y = ms.RotaryEmbedding <interleaved=1> (x, start, COS, SIN)",
+        "y = ms.MultiHeadAttention <num_heads=2, unidirectional=1> (one, k, v)",
         f"y, y1, y2 = ms.GroupQueryAttention <{heads}, do_rotary=1> (wide, k, v, , , L, T, COS, SIN)",
         f"y, y1, y2 = ms.GroupQueryAttention <{heads}, local_window_size=2> (wide, k, v, , , L, T)",
         f"y, y1, y2 = ms.GroupQueryAttention <{heads}, do_rotary=1> (q, k1, k1, pk1, pv1, L3, t4, COS, SIN)",
         f"y, y1, y2 = ms.GroupQueryAttention <{heads}> (q, k1, k1, pk1, pv1, L1, T2)",
     ]
     check({text: Example(text.replace("ms.", "com.microsoft."), **arrays) for text in nodes})
+
+
+def test_a_query_that_two_masks_hide_every_key_from():
+    nodes = """s = MatMul(q, k) a = Where(LATER, LEAST, s) b = Where(padding, LEAST, a)
+               w = Softmax(b) y = MatMul(w, v)"""
+    masks = {
+        "LATER": ~np.tri(4, dtype=bool),
+        "padding": [True, True, False, False],
+        "LEAST": np.finfo(f32).min,
+    }
+    check(
+        {"masks": Example(nodes, q=normal(1, 2, 4, 8), k=normal(1, 2, 8, 4), v=normal(1, 2, 4, 8), **masks)}
+    )

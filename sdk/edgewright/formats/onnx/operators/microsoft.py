@@ -1,19 +1,18 @@
-"""The fused operators that onnxruntime's optimisers write into transformer and vision models."""
+"""The fused layers, activations and norms that onnxruntime's optimisers write."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from edgewright.formats.onnx.operators.attention import join_heads, masked, rotated, split_heads
-from edgewright.formats.onnx.operators.indexing import positions, tensor_scatter
+from edgewright.formats.onnx.operators.arithmetic import swish
+from edgewright.formats.onnx.operators.indexing import positions
 from edgewright.formats.onnx.operators.linear import conv, gemm, matmul
-from edgewright.formats.onnx.operators.shapes import split_, stack
-from edgewright.formats.onnx.registry import Call, like, onnx_op, supported
+from edgewright.formats.onnx.operators.shapes import split_
+from edgewright.formats.onnx.registry import MICROSOFT, Call, onnx_op, supported
 from edgewright.ir import elementwise as e
 from edgewright.ir import movement as m
-from edgewright.ir.attention import attention, swap_last
-from edgewright.ir.formula import Term
+from edgewright.ir.attention import swap_last
 from edgewright.ir.graph import Value, constant
 from edgewright.ir.norms import layer_norm, rms_norm
 from edgewright.ir.operator import apply
@@ -22,33 +21,29 @@ from edgewright.ir.reductions import reduce
 Maybe = Value | None
 
 
-def _op(name: str) -> Callable[..., Any]:
-    return onnx_op(f"com.microsoft.{name}")
-
-
-def _plus(x: Value, *terms: Maybe) -> Value:
+def plus(x: Value, *terms: Maybe) -> Value:
     for term in terms:
         x = e.add(x, term) if term else x
     return x
 
 
-_op("BiasGelu")(lambda x, bias: apply("gelu", e.add(x, bias), approximate=False))
-_op("FastGelu")(lambda x, bias=None: apply("gelu", _plus(x, bias), approximate=True))
-_op("BiasAdd")(lambda x, bias, skip: _plus(x, bias, skip))
+onnx_op(MICROSOFT + "BiasGelu")(lambda x, bias: apply("gelu", e.add(x, bias), approximate=False))
+onnx_op(MICROSOFT + "FastGelu")(lambda x, bias=None: apply("gelu", plus(x, bias), approximate=True))
+onnx_op(MICROSOFT + "BiasAdd")(lambda x, bias, skip: plus(x, bias, skip))
 
 
-@_op("QuickGelu")
+@onnx_op(MICROSOFT + "QuickGelu")
 def quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
-    return apply("silu", x) if alpha == 1 else e.mul(x, apply("sigmoid", e.mul(x, alpha)))
+    return swish(x, alpha=alpha)
 
 
-@_op("BiasSplitGelu")
+@onnx_op(MICROSOFT + "BiasSplitGelu")
 def bias_split_gelu(x: Value, bias: Value) -> Value:
     kept, gate = split_(e.add(x, bias), axis=-1, outputs=2)
     return e.mul(kept, apply("gelu", gate, approximate=False))
 
 
-@_op("FusedMatMul")
+@onnx_op(MICROSOFT + "FusedMatMul")
 def fused_matmul(
     a: Value,
     b: Value,
@@ -75,7 +70,7 @@ def _activated(x: Value, name: str, terms: Sequence[float], call: Call) -> Value
     return call(name, x, **dict(zip(names, terms, strict=False))) if name else x
 
 
-@_op("FusedConv")
+@onnx_op(MICROSOFT + "FusedConv")
 def fused_conv(
     x: Value,
     w: Value,
@@ -87,10 +82,10 @@ def fused_conv(
     call: Call,
     **window: Any,
 ) -> Value:
-    return _activated(_plus(conv(x, w, bias, **window), residual), activation, activation_params, call)
+    return _activated(plus(conv(x, w, bias, **window), residual), activation, activation_params, call)
 
 
-@_op("FusedGemm")
+@onnx_op(MICROSOFT + "FusedGemm")
 def fused_gemm(
     *inputs: Value,
     activation: str = "",
@@ -102,23 +97,23 @@ def fused_gemm(
     return _activated(gemm(*inputs, **terms), activation, (activation_alpha, activation_beta), call)
 
 
-@_op("SkipLayerNormalization")
+@onnx_op(MICROSOFT + "SkipLayerNormalization")
 def skip_layer_norm(
     x: Value, skip: Value, scale: Value, shift: Maybe = None, bias: Maybe = None, *, epsilon: float = 1e-12
 ) -> list[Maybe]:
-    total = _plus(x, bias, skip)
+    total = plus(x, bias, skip)
     return [layer_norm(total, scale, shift, epsilon), None, None, total]
 
 
-@_op("SkipSimplifiedLayerNormalization")
+@onnx_op(MICROSOFT + "SkipSimplifiedLayerNormalization")
 def skip_rms_norm(
     x: Value, skip: Value, scale: Value, bias: Maybe = None, *, epsilon: float = 1e-12
 ) -> list[Maybe]:
-    total = _plus(x, bias, skip)
+    total = plus(x, bias, skip)
     return [rms_norm(total, scale, epsilon), None, None, total]
 
 
-@_op("EmbedLayerNormalization")
+@onnx_op(MICROSOFT + "EmbedLayerNormalization")
 def embed_layer_norm(
     tokens: Value,
     segments: Maybe,
@@ -134,168 +129,6 @@ def embed_layer_norm(
     mask_index_type: int = 1,
 ) -> list[Value]:
     placed = m.gather(places, place_ids or positions(tokens.shape[1]), 0)
-    total = _plus(m.gather(words, tokens, 0), placed, segments and kinds and m.gather(kinds, segments, 0))
+    total = plus(m.gather(words, tokens, 0), placed, segments and kinds and m.gather(kinds, segments, 0))
     seen = e.cast(e.equal(mask, 1), np.int32) if mask else m.expand(constant(0, np.int32), tokens.shape)
     return [layer_norm(total, scale, shift, epsilon), m.reshape(reduce(seen, "sum", [1]), [-1]), total]
-
-
-def _attend(
-    q: Value, k: Value, v: Value, padding: Maybe, bias: Maybe, causal: int, hidden: float, scale: float
-) -> Value:
-    """`padding` is each sequence's length (and then its start), or is nonzero for the keys that count."""
-    batch, _, queries, _ = q.shape
-    key, mask = Term(positions(k.shape[2])), bias
-    if padding:
-        supported(
-            padding.rank in (2, 3) or padding.shape in [(batch,), (2 * batch,)],
-            f"a mask of {list(padding.shape)}",
-        )
-        if padding.rank == 1:
-            ends = m.reshape(e.cast(padding, np.int64), (-1, batch, 1, 1, 1))
-            counts = key < m.gather(ends, constant(0), 0)
-            counts = counts & (key >= m.gather(ends, constant(1), 0)) if ends.shape[0] == 2 else counts
-        else:
-            counts = Term(m.reshape(padding, (batch, 1, -1, padding.shape[-1]))) > 0
-        mask = _plus(counts.choose(like(q, 0), hidden).value, bias)
-    if causal:
-        mask = masked(q, mask, key <= Term(positions(queries, 1)) + (k.shape[2] - queries))
-    return join_heads(attention(q, k, v, mask, scale or None))
-
-
-@_op("Attention")
-def packed_attention(
-    x: Value,
-    weights: Value,
-    bias: Maybe = None,
-    padding: Maybe = None,
-    past: Maybe = None,
-    scores_bias: Maybe = None,
-    *,
-    num_heads: int,
-    mask_filter_value: float = -10000,
-    qkv_hidden_sizes: list[int] | None = None,
-    scale: float = 0,
-    unidirectional: int = 0,
-    do_rotary: int = 0,
-    past_present_share_buffer: int = 0,
-    outputs: int,
-) -> list[Value]:
-    supported(not do_rotary and not past_present_share_buffer, "do_rotary or past_present_share_buffer")
-    projected = split_(_plus(matmul(x, weights), bias), qkv_hidden_sizes, axis=-1, outputs=3)
-    q, k, v = (split_heads(part, num_heads) for part in projected)
-    if past:
-        k, v = (m.concat([m.gather(past, constant(i), 0), new], 2) for i, new in enumerate((k, v)))
-    result = _attend(q, k, v, padding, scores_bias, unidirectional, mask_filter_value, scale)
-    return [result, stack([k, v], 0)] if outputs > 1 else [result]
-
-
-@_op("MultiHeadAttention")
-def multi_head_attention(
-    q: Value,
-    k: Maybe = None,
-    v: Maybe = None,
-    bias: Maybe = None,
-    padding: Maybe = None,
-    scores_bias: Maybe = None,
-    past_keys: Maybe = None,
-    past_values: Maybe = None,
-    *,
-    num_heads: int,
-    mask_filter_value: float = -10000,
-    scale: float = 0,
-    unidirectional: int = 0,
-) -> list[Value]:
-    parts = [part for part in (q, k, v) if part]
-    if parts[-1].rank == 5:
-        packed = parts.pop()
-        parts += [
-            m.reshape(part, (*packed.shape[:2], -1))
-            for part in split_(packed, axis=3, outputs=packed.shape[3])
-        ]
-    if bias:
-        width = parts[0].shape[-1]
-        biases = split_(bias, [width, width, bias.size - 2 * width])
-        # Keys and values that come split into heads have their bias already.
-        parts = [
-            e.add(part, term) if part.rank == 3 else part for part, term in zip(parts, biases, strict=True)
-        ]
-    q, k, v = (split_heads(part, num_heads) for part in parts)
-    if past_keys and past_values:
-        k, v = m.concat([past_keys, k], 2), m.concat([past_values, v], 2)
-    return [_attend(q, k, v, padding, scores_bias, unidirectional, mask_filter_value, scale), k, v]
-
-
-@_op("RotaryEmbedding")
-def rotary_embedding(
-    x: Value,
-    places: Value,
-    cos: Value,
-    sin: Value,
-    *,
-    interleaved: int = 0,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
-    is_packed_batching: int = 0,
-    scale: float = 1,
-) -> Value:
-    supported(not is_packed_batching and scale == 1, "packed batching or a scale")
-    heads = split_heads(x, num_heads or x.shape[-1] // (2 * cos.shape[-1]))
-    if places.size == 1:
-        places = e.add(m.reshape(places, (1, 1)), positions(heads.shape[2]))
-    half = {-1: slice((rotary_embedding_dim or heads.shape[-1]) // 2)}
-    cos, sin = (m.sliced(m.gather(table, places, 0), half) for table in (cos, sin))
-    result = rotated(heads, cos, sin, interleaved)
-    return result if x.rank == 4 else join_heads(result)
-
-
-@_op("GroupQueryAttention")
-def group_query_attention(
-    q: Value,
-    k: Maybe,
-    v: Maybe,
-    past_keys: Maybe,
-    past_values: Maybe,
-    last: Value,
-    total: Value,
-    cos: Maybe = None,
-    sin: Maybe = None,
-    places: Maybe = None,
-    scores_bias: Maybe = None,
-    *,
-    num_heads: int,
-    kv_num_heads: int,
-    do_rotary: int = 0,
-    local_window_size: int = -1,
-    rotary_interleaved: int = 0,
-    scale: float = 0,
-    softcap: float = 0,
-    smooth_softmax: int = 0,
-) -> list[Value]:
-    """The present cache is as long as the past one and the new tokens, unless `total` is a constant."""
-    supported(not softcap and smooth_softmax <= 0, "softcap or smooth_softmax")
-    if k and v:
-        q, k, v = split_heads(q, num_heads), split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
-    else:
-        counts = [num_heads, kv_num_heads, kv_num_heads]
-        q, k, v = split_(split_heads(q, sum(counts)), counts, axis=1)
-    batch, _, new, _ = q.shape
-    held = past_keys.shape[2] if past_keys else 0
-    room = held + new if total.data is None else max(held, total.data.item())
-    ends = Term(m.reshape(e.cast(last, np.int64), (batch, 1))) + 1
-    # A prompt starts at 0, and its padding comes after it.
-    starts = Term(m.reshape(total, ())).equals(new).choose(0, ends - new)
-    query = starts + positions(new)
-    if do_rotary and cos and sin:
-        tables = [m.gather(table, places or query.value, 0) for table in (cos, sin)]
-        q, k = (rotated(x, tables[0], tables[1], rotary_interleaved) for x in (q, k))
-
-    def cached(past: Maybe, x: Value) -> Value:
-        old = past or m.sliced(x, {2: slice(0)})
-        kept = (Term(positions(held, 1)) < m.reshape(starts.value, (batch, 1, 1, 1))).choose(old, 0)
-        longer = m.pad(kept.value, [(0, 0), (0, 0), (0, room - held), (0, 0)])
-        return tensor_scatter(longer, x, m.reshape(starts.value, [batch]))
-
-    k, v = cached(past_keys, k), cached(past_values, v)
-    key, query = Term(positions(room)), Term(m.reshape(query.value, (batch, 1, new, 1)))
-    allowed = (key <= query) & (key > query - local_window_size) if local_window_size > 0 else key <= query
-    return [join_heads(attention(q, k, v, masked(q, scores_bias, allowed), scale or None)), k, v]

@@ -1,7 +1,7 @@
 """Normalisations."""
 
 from edgewright.formats.onnx.functions import UseFunctionBody
-from edgewright.formats.onnx.operators.linear import lp_norm
+from edgewright.formats.onnx.operators.pooling import lp_norm
 from edgewright.formats.onnx.operators.reductions import total
 from edgewright.formats.onnx.registry import onnx_op, real_type, supported
 from edgewright.ir import elementwise as e

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -101,6 +101,7 @@ def _stepwise(
         return [constant(True), *kept, running.choose(new[0], 0).value]
 
     _, *last, series = loop(advance, state, steps)
+    last = [e.where(e.less(0, column), value, 0) for value in last]  # as onnxruntime ends an empty sequence
     return [reverse_sequence(series, ends) if reverse else series, *last]
 
 
@@ -142,7 +143,7 @@ def _layer(kind: str) -> Callable[..., list[Value]]:
         usual = usual and not (lengths or peepholes or input_forget) and clip is None
         results = []
         for index, reverse in enumerate(backwards):
-            pick: Any = lambda value, index=index: m.gather(value, constant(index), 0)  # noqa: E731
+            pick = partial(m.gather, indices=constant(index), axis=0)
             inward, weights = (m.transpose(pick(matrix), (1, 0)) for matrix in (w, r))
             bias, own_bias = _parts(pick(biases), 2)
             state = [pick(start) for start in starts]

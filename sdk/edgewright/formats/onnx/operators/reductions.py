@@ -29,6 +29,12 @@ def _in_floats(meaning: Reduction) -> Reduction:
     return reduction
 
 
+def _mean(x: Value, axes: list[int]) -> Value:
+    """A sum of integers may not fit their type, although their mean does."""
+    narrow = real_type(x).kind in "iu" and x.dtype.itemsize < 8
+    return e.cast(mean(e.cast(x, np.int64), axes), x.dtype) if narrow else mean(x, axes)
+
+
 def _log_sum_exp(x: Value, axes: list[int]) -> Value:
     peak = reduce(x, "max", axes)
     shift = e.where(e.less(e.absolute(peak), np.inf), peak, 0)
@@ -45,7 +51,7 @@ def _reduction(name: str, meaning: Reduction) -> None:
         return result if keepdims else without(result, reduced)
 
 
-_reduction("ReduceMean", mean)
+_reduction("ReduceMean", _mean)
 _reduction("ReduceSum", total)
 _reduction("ReduceProd", lambda x, axes: reduce(x, "prod", axes))
 _reduction("ReduceMax", lambda x, axes: reduce(x, "max", axes))

@@ -64,13 +64,9 @@ def dft(
     onesided: int = 0,
     opset: int,
 ) -> Value:
-    along = (
-        number(axis, "axis")
-        if isinstance(axis, Value)
-        else (-2 if opset >= 20 else 1)
-        if axis is None
-        else axis
-    )
+    along = number(axis, "axis") if isinstance(axis, Value) else axis
+    if along is None:
+        along = -2 if opset >= 20 else 1
     require(x.shape[-1] in (1, 2), f"the last axis of {list(x.shape)} is neither real nor complex")
     x = m.move_axis(x, along, -2)
     from_half = inverse and onesided
