@@ -1,11 +1,10 @@
 """Models that come in narrow types: dynamically quantized, packed into a few bits, or in bfloat16."""
 
 import numpy as np
-import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from edgewright.formats.onnx.bfloat16 import without_bfloat16
+import edgewright as ew
 from edgewright.formats.onnx.reader import read_onnx
 from edgewright.ir import evaluate
 from edgewright.ir.integer import sums_integers
@@ -73,9 +72,8 @@ def test_bfloat16_is_read_as_float32():
     model.graph.initializer.append(numpy_helper.from_array(w, "w"))
     bias = helper.make_tensor("b", TensorProto.BFLOAT16, [1], [0.5])
     model.graph.node.insert(0, helper.make_node("Constant", [], ["b"], value=bias))
-    wide, x = without_bfloat16(model), normal(2, 3)
-    onnx.checker.check_model(wide, full_check=True)
-    assert without_bfloat16(wide) is wide
+    read, x = ew.load(model), normal(2, 3)
+    assert "bfloat16" in read.graph.notes[0]
     assert model.graph.initializer[0].data_type == TensorProto.BFLOAT16
-    y = evaluate(read_onnx(wide), {"x": x})["y"]
-    np.testing.assert_allclose(y, np.tanh(x @ w.astype(f32)) + 0.5, atol=1e-6)
+    for y in (evaluate(read.graph, {"x": x}), read.source.open("onnxruntime")({"x": x})):
+        np.testing.assert_allclose(y["y"], np.tanh(x @ w.astype(f32)) + 0.5, atol=1e-6)

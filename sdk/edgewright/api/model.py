@@ -188,6 +188,7 @@ def _read_onnx(
 ) -> Source:
     import onnx
 
+    from edgewright.formats.onnx import bfloat16
     from edgewright.formats.onnx.inputs import read_inputs
     from edgewright.formats.onnx.loading import load_onnx
     from edgewright.formats.onnx.reader import read_onnx
@@ -204,12 +205,16 @@ def _read_onnx(
         proto, in_torch = exported.onnx, exported.run
     else:
         raise InputError(f"A {type(source).__name__} is not a model. Give a path, a ModelProto or a module.")
+    notes: tuple[str, ...] = ()
+    if (wide := bfloat16.widened(proto)) is not proto:
+        proto, file, in_torch, notes = wide, None, None, (bfloat16.NOTE,)
     sets = shape_sets(shapes or {})
     shapes = sets[0]
     variants: tuple[Variant, ...] = ()
     if len(sets) > 1:
         (proto, variants), shapes, file = with_variants(proto, sets, fixed), {}, None
-    graph = replace(read_onnx(proto, shapes, fixed), variants=variants)
+    graph = read_onnx(proto, shapes, fixed)
+    graph = replace(graph, variants=variants, notes=graph.notes + notes)
     values = read_inputs(proto.graph, shapes, fixed)[0]
     return Source(graph, proto, in_torch, file, {name: np.array(values[name].array) for name in fixed})
 

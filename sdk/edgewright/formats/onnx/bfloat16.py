@@ -30,7 +30,7 @@ def _mentions(message: Any) -> Iterator[tuple[Any, str]]:
         yield message, field
 
 
-def without_bfloat16(model: onnx.ModelProto) -> onnx.ModelProto:
+def widened(model: onnx.ModelProto) -> onnx.ModelProto:
     """The model itself if it has none, or else a copy."""
     if not any(_mentions(model)):
         return model
