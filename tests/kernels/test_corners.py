@@ -6,11 +6,11 @@ import pytest
 from edgewright.codegen import generate
 from edgewright.ir import Graph, Quant, constant, evaluate, placeholder
 from edgewright.ir.attention import attention
-from edgewright.ir.control import loop
+from edgewright.ir.control import branch, loop
 from edgewright.ir.conv_transpose import conv_transpose, swap_filter
 from edgewright.ir.elementwise import add, clip, convert, neg
 from edgewright.ir.linear import Window, conv, matmul
-from edgewright.ir.movement import concat, expand, reshape, transpose
+from edgewright.ir.movement import concat, expand, reshape, sliced, transpose
 from edgewright.ir.norms import instance_norm
 from edgewright.ir.operator import apply
 from edgewright.ir.reductions import reduce, softmax
@@ -133,3 +133,26 @@ def test_a_state_leaves_in_the_integers_that_it_enters_in():
     graph = integer_edges(Graph({"h": state}, {"next": convert(doubled, None)}, states={"h": "next"}))
     assert graph.outputs["next"].quant == graph.inputs["h"].quant
     assert evaluate(graph, {"h": np.int8([1, 2, -3, 40])})["next"].tolist() == [2, 4, -6, 80]
+
+
+@some_isas("avx512", "avx2", "neon-dot")
+def test_branches_of_different_sizes_share_one_packing(isa):
+    cases = Cases(0)
+    filters = [constant(cases.normal(*shape) / 20) for shape in ((80, 3, 3, 48), (208, 1, 1, 80))]
+    image = cases.input(cases.normal(1, 17, 23, 48))
+
+    def side(height, width):
+        x = sliced(image, {1: slice(height), 2: slice(width)})
+        for w in filters:
+            pads = [(w.shape[1] // 2,) * 2] * 2
+            x = clip(
+                conv(x, w, constant(cases.normal(len(w.array))), Window.of(w.shape[1:3], pads=pads), 1, True),
+                0,
+            )
+        return [reduce(x, "max", [1, 2])]
+
+    for flag in (True, False):
+        cases.output(*branch(cases.input(np.array(flag)), lambda: side(2, 2), lambda: side(17, 23)))
+    cases.check(isa, threads=2)
+    stored = len(generate(Graph(cases.inputs, cases.outputs), Cpu(isa), 2).weights)
+    assert stored < 1.05 * (4 * filters[0].nbytes + filters[1].nbytes)  # Winograd's are four times the size

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgewright.ir.graph import Array
+from edgewright.ir.graph import Array, Graph
+from edgewright.ir.rewrite import subgraphs
 from edgewright.kernels.frame import ALIGNMENT, aligned
 
 STAMP_BYTES = 16
+SHARED_FROM = 16 << 10  # bytes; a smaller constant may as well be stored twice
 
 
 @dataclass
@@ -33,6 +35,21 @@ def place(lifetimes: Mapping[Hashable, Lifetime]) -> tuple[dict[Hashable, int], 
             offset = max(offset, end)
         offsets[key], placed[:, i] = offset, (life.first, life.last, offset, offset + size)
     return offsets, int(ends.max(initial=0))
+
+
+def branches_share_weights(graph: Graph) -> bool:
+    """As those of a model with several shapes do."""
+
+    def digests(body: Graph) -> set[bytes]:
+        own = {
+            hashlib.sha256(value.array.tobytes()).digest()
+            for value in body.users
+            if value.data is not None and value.rank > 1 and value.nbytes >= SHARED_FROM
+        }
+        return own.union(*(digests(inner) for node in body.nodes for inner in subgraphs(node).values()))
+
+    branches = (node.attrs for node in graph.nodes if node.op == "branch")
+    return any(digests(sides["then"]) & digests(sides["otherwise"]) for sides in branches)
 
 
 class Weights:

@@ -45,6 +45,8 @@ def plan(graph: Graph, nested: Nested, cpu: Cpu, threads: int, choices: Choices)
         maker, runs[group] = makers.get(source), [group]
         if not maker or source.rank != 4 or len(graph.users[source]) > 1:
             continue
+        if 0 not in winograd.sizes(maker.anchor, cpu):  # so it must end its chain
+            continue
         if maker.anchor is None or (maker in runs and planner.stage(group).needs.layout != "planes"):
             runs[group] = [*runs.pop(maker, [maker]), group]
     if cpu.small:
@@ -163,8 +165,7 @@ class Planner:
         return self._ranked[tuple(members)]
 
     def _chains(self, members: list[Group]) -> Iterator[Chain]:
-        suited = winograd.suits(members[-1].anchor) and not self.cpu.small
-        tiles = (0, *winograd.TRANSFORMS) if suited else (0,)
+        tiles = winograd.sizes(members[-1].anchor, self.cpu)
         for shape, tile in [(shape, tile) for shape in self._shapes(members) for tile in tiles]:
             stages = self._line_up(members, shape, 1, tile)
             last, products = stages[-1], [stage for stage in stages if stage.source]

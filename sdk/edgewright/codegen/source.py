@@ -1,10 +1,11 @@
 """Writes NAME.c: the kernels, the steps that give them their addresses, and the entry points."""
 
 import textwrap
+from dataclasses import replace
 
 from edgewright.codegen.header import comment_text, header
 from edgewright.codegen.library import Library
-from edgewright.codegen.memory import Weights
+from edgewright.codegen.memory import Weights, branches_share_weights
 from edgewright.codegen.program import Call, Program
 from edgewright.codegen.report import steps_of
 from edgewright.ir.graph import Graph, Value
@@ -89,6 +90,7 @@ def generate(
     graph: Graph, cpu: Cpu, threads: int = 1, name: str = "model", choices: Choices | None = None
 ) -> Library:
     """C for a simplified graph. `name` is a C identifier."""
+    cpu = replace(cpu, one_packing=branches_share_weights(graph))
     unit, isa = _Unit(cpu, threads, choices or Choices()), INSTRUCTION_SETS[cpu.isa]
     program, table = unit.add(graph)
     if program.arena_bytes > MAX_TENSOR_BYTES:

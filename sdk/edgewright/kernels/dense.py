@@ -43,7 +43,8 @@ class Dense(Stage):
         self.runs = self._runs()
         _, self.columns, taps, runs, length = self.runs.shape
         long = self.isa.multipliers.get("int8-long") if self.multiplier.activation.itemsize == 1 else None
-        if long and length >= long.shortest and not (long.blocks and self.width == 1):
+        one_row = self.width == 1 and not cpu.one_packing
+        if long and length >= long.shortest and not (long.blocks and one_row):
             self.multiplier = long
         self.steps = taps * runs * -(-length // self.multiplier.depth)
         self.unrolled = self.steps <= UNROLLED_STEPS
@@ -57,7 +58,7 @@ class Dense(Stage):
         whole = max(1, 4 // (group.output.dtype.itemsize * span))
         registers = self.isa.registers - 2 * bool(self.filter.bits)
         self.row_cycles, self.tile_rows, across = choose_tile(
-            self.multiplier, registers, self.width, vectors, self.steps, ways, whole
+            self.multiplier, registers, self.width, vectors, self.steps, ways, whole, any_rows=cpu.one_packing
         )
         self.tile_vectors = across * span
 

@@ -29,7 +29,7 @@ class Product:
         self.f, self.rows, self.depth, self.columns = f, rows, depth, columns
         self.multiplier = f.isa.multipliers["float32"]
         self.cycles, self.height, vectors = choose_tile(
-            self.multiplier, f.isa.registers, rows, -(-columns // f.lanes), depth
+            self.multiplier, f.isa.registers, rows, -(-columns // f.lanes), depth, any_rows=f.cpu.one_packing
         )
         self.width = vectors * f.lanes
 

@@ -16,6 +16,7 @@ LATENCY = 4  # cycles of a multiply-add; every core that we model starts two a c
 TILE_CYCLES = 12  # to start and end a tile's loops
 Right = Callable[[Index, int], str | Vec]  # the weights of one step, for one vector of columns
 CACHE_LINE = 64
+MANY_ROWS = 120  # which most heights of tile divide
 
 
 @dataclass(frozen=True)
@@ -199,11 +200,13 @@ def choose_tile(
     ways: int = 1,
     whole: int = 1,
     even: bool = False,
+    any_rows: bool = False,
 ) -> tuple[float, int, int]:
     """The cycles, rows and vectors of the best tile for `rows` x `vectors` sums of so many `steps`.
 
     `ways` threads divide the vectors, and the cycles are the slowest one's. Stores are cheapest in groups of
-    `whole` vectors. If `even`, every tile has the same rows, and the last may hang over.
+    `whole` vectors. If `even`, every tile has the same rows, and the last may hang over. With
+    `any_rows`, its vectors are the same whatever the rows and the threads.
     """
 
     def cycles(height: int, width: int) -> float:
@@ -222,8 +225,10 @@ def choose_tile(
         # Each kind of tile is more code to compile and to fetch.
         return time * (1 + 0.005 * len(pieces) * (1 + bool(vectors % width)))
 
+    widths: Sequence[int] = range(1, min(vectors, 16) + 1)
+    if any_rows:
+        widths = choose_tile(multiplier, registers, MANY_ROWS, vectors, steps, whole=whole)[2:]
     shapes = itertools.product(
-        range(1, min(rows + bool(multiplier.blocks), multiplier.most_rows) + 1),
-        range(1, min(vectors, 16) + 1),
+        range(1, min(rows + bool(multiplier.blocks), multiplier.most_rows) + 1), widths
     )
     return min((total(*shape), *shape) for shape in shapes if fits(multiplier, registers, *shape))

@@ -76,6 +76,15 @@ def suits(node: Node | None) -> bool:
     return plain and min(filter.weights.shape[::3]) >= 8 and bool(np.isfinite(filter.weights).all())
 
 
+def sizes(node: Node | None, cpu: Cpu) -> tuple[int, ...]:
+    """Of the tiles that are worth an estimate; 0 stands for a direct convolution."""
+    if not node or not suits(node) or cpu.small:
+        return (0,)
+    if cpu.one_packing:  # the larger tile pays only while its weights stay near the core
+        return (4 if node.attrs["filter"].weights.nbytes < cpu.l2_bytes / 2 else 2,)
+    return (0, *TRANSFORMS)
+
+
 class Winograd(Stage):
     """Transforms a band's inputs; then, a panel at a time, multiplies them and transforms the products."""
 
@@ -101,7 +110,14 @@ class Winograd(Stage):
     def _tile(self, band: int) -> tuple[float, int, int]:
         vectors = -(-self.channels // self.isa.lanes)
         return choose_tile(
-            self.multiplier, self.isa.registers, self._tiles(band), vectors, self.inputs, self.ways, even=True
+            self.multiplier,
+            self.isa.registers,
+            self._tiles(band),
+            vectors,
+            self.inputs,
+            self.ways,
+            even=True,
+            any_rows=self.cpu.one_packing,
         )
 
     def granule(self, band: int) -> int:
