@@ -36,6 +36,9 @@ typedef int32_t whole __attribute__((vector_size(BYTES)));
 #elif defined(__AVX512F__)
 #define DOT_MACS 2
 #define DOT(sum, a) (sum + (whole)_mm512_madd_epi16((__m512i)a, (__m512i)a))
+#elif defined(__AVXVNNI__)
+#define DOT_MACS 4
+#define DOT(sum, a) (whole) _mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)a)
 #elif defined(__AVX2__)
 #define DOT_MACS 2
 #define DOT(sum, a) (sum + (whole)_mm256_madd_epi16((__m256i)a, (__m256i)a))

@@ -24,6 +24,7 @@ BOARDS = {
 }
 # test_ports.py runs the kernel tests on these.
 PORTS = {
+    "avx-vnni": "x86-64-avxvnni",
     "arm-dsp": "cortex-m4",
     "helium": "cortex-m55",
     "armv6": "rpi-zero",

@@ -20,7 +20,7 @@ TESTS = {
     if name.startswith("test_") and list(inspect.signature(test).parameters) == ["isa"]
 }
 # These differ from another set only in a multiplier or a width.
-ONLY = {"neon-i8mm": "integer", "arm-dsp": "matrix", "rvv128": "matrix"}
+ONLY = {"avx-vnni": "integer", "neon-i8mm": "integer", "arm-dsp": "matrix", "rvv128": "matrix"}
 
 
 def test_every_instruction_set_is_tested():

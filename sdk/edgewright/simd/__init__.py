@@ -1,13 +1,13 @@
-"""A builder of C loops and vector values, and the instruction sets."""
+"""A builder of C loops and vector values, and the instruction sets: those of any file in this folder."""
 
-from edgewright.simd.armv6 import ARM_DSP, ARMV6
-from edgewright.simd.avx2 import AVX2
-from edgewright.simd.avx512 import AVX512, AVX512_VNNI
-from edgewright.simd.helium import HELIUM
-from edgewright.simd.neon import NEON, NEON_DOT, NEON_I8MM
-from edgewright.simd.neon32 import NEON32
-from edgewright.simd.plain import PLAIN
-from edgewright.simd.riscv import RV64, RVV128, RVV256
+import importlib
+import pkgutil
 
-_ARM = (ARM_DSP, HELIUM, ARMV6, NEON32, NEON, NEON_DOT, NEON_I8MM)
-INSTRUCTION_SETS = {isa.name: isa for isa in (PLAIN, *_ARM, RV64, RVV128, RVV256, AVX2, AVX512, AVX512_VNNI)}
+from edgewright.simd.isa import InstructionSet
+
+INSTRUCTION_SETS = {
+    isa.name: isa
+    for module in pkgutil.iter_modules(__path__, f"{__name__}.")
+    for isa in vars(importlib.import_module(module.name)).values()
+    if isinstance(isa, InstructionSet)
+}

@@ -48,5 +48,6 @@ AVX2 = InstructionSet(
     },
     multipliers=x86.multipliers(256),
     narrow=_narrow,
+    speedups=(1.5, 1.5),
     helpers={f"edge_total_{kind}": _total(kind, op) for kind, op in TOTALS.items()},
 )

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from edgewright.ir.graph import DType
 from edgewright.simd import x86
 from edgewright.simd.code import Code
-from edgewright.simd.isa import InstructionSet, Multiplier
+from edgewright.simd.isa import InstructionSet
 
 
 def _narrow(code: Code, vectors: Sequence[str], zero: int, dtype: DType, count: int) -> str:
@@ -53,25 +51,12 @@ AVX512 = InstructionSet(
     },
     multipliers=x86.multipliers(512),
     narrow=_narrow,
+    speedups=(1.5, 1.5),
 )
-
-PAIRS = "_mm512_dpwssd_epi32({0}, {1}, {2})"
 
 AVX512_VNNI = replace(
     AVX512,
     name="avx512-vnni",
-    multipliers={
-        "float32": AVX512.multipliers["float32"],
-        "int16": replace(AVX512.multipliers["int16"], add=PAIRS, spare=0),
-        "int16x16": replace(AVX512.multipliers["int16x16"], add=PAIRS, spare=0),
-        "int8": Multiplier(
-            activation=np.dtype(np.uint8),
-            weight=np.dtype(np.int8),
-            depth=4,
-            steps=1,
-            left=x86.spread(512),
-            right=("__m512i", x86.load(512)),
-            add="_mm512_dpbusd_epi32({0}, {1}, {2})",
-        ),
-    },
+    multipliers=x86.with_dot_products(512, "_mm512_{}_epi32"),
+    speedups=(4.0, 2.0),
 )

@@ -145,6 +145,7 @@ HELIUM = InstructionSet(
         "int16x16": replace(WORDS, weight=np.dtype(np.int16), right=("int32x4_t", "vldrhq_s32({0})")),
     },
     narrow=_narrow,
+    speedups=(4.0, 0.5),
     free_copies=False,
     saturates=True,
     helpers={

@@ -79,6 +79,8 @@ class InstructionSet:
     # "float32", "int16" (by int8 weights) and "int16x16"; "int8", "int8-long" and "float16" where they pay
     multipliers: dict[str, Multiplier]
     narrow: Narrow
+    # How many times as fast as float32 a product of 8-bit and of 16-bit inputs is, for the quantizer.
+    speedups: tuple[float, float] = (1.0, 0.5)
     free_copies: bool = True  # whether the processor copies a register by renaming it
     saturates: bool = False  # whether to_int is right for any float
     keeps_nans: bool = False  # whether max and min keep one in their first operand too

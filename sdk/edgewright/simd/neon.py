@@ -113,6 +113,7 @@ NEON = InstructionSet(
         "int16x16": WORDS,
     },
     narrow=partial(narrow, "{op}_high_{source}({low}, {high})"),
+    speedups=(2.0, 0.5),
     free_copies=False,
     saturates=True,
     keeps_nans=True,
@@ -127,6 +128,7 @@ HALF_LOAD = ("float16x8_t", "vreinterpretq_f16_u16(vld1q_u16({0}))")
 NEON_DOT = replace(
     NEON,
     name="neon-dot",
+    speedups=(4.0, 0.5),
     types={**NEON.types, "half": "float16x8_t"},
     templates={
         **NEON.templates,
@@ -170,6 +172,7 @@ HALVES = (
 NEON_I8MM = replace(
     NEON_DOT,
     name="neon-i8mm",
+    speedups=(6.0, 0.5),
     multipliers={
         **NEON_DOT.multipliers,
         "int8-long": Multiplier(

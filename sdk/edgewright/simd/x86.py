@@ -1,6 +1,7 @@
 """What AVX2 and AVX-512 share: their intrinsics differ mostly in a prefix."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -57,6 +58,20 @@ def multipliers(bits: int) -> dict[str, Multiplier]:
         "int16": Multiplier(short, np.dtype(np.int8), 2, 1, spread(bits), widened, pairs, spare=1),
         "int16x16": Multiplier(short, short, 2, 1, spread(bits), (ints, load(bits)), pairs, spare=1),
     }
+
+
+def with_dot_products(bits: int, intrinsic: str) -> dict[str, Multiplier]:
+    """VNNI's multipliers. `intrinsic` has a {} for the instruction's name."""
+    plain, dot = multipliers(bits), intrinsic + "({{0}}, {{1}}, {{2}})"
+    words = {name: replace(plain[name], add=dot.format("dpwssd"), spare=0) for name in ("int16", "int16x16")}
+    fours = replace(
+        words["int16x16"],
+        activation=np.dtype(np.uint8),
+        weight=np.dtype(np.int8),
+        depth=4,
+        add=dot.format("dpbusd"),
+    )
+    return {**plain, **words, "int8": fours}
 
 
 def packed(code: Code, bits: int, vectors: Sequence[str], zero: int, dtype: DType) -> str:
