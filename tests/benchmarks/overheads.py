@@ -10,13 +10,20 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 import edgewright as ew
+from edgewright.build.toolchain import compile_c
 from edgewright.ir import Graph, placeholder
 from edgewright.ir.elementwise import add
 from edgewright.measure.limits import planned_bytes
+from edgewright.targets.boards import find_board
+
+ROUNDS, SECONDS = 21, 0.03  # stopwatch.c runs as long
 
 
 def start(model, *options):
@@ -35,36 +42,52 @@ def start(model, *options):
         print(f"unchanged deploy  {statistics.median(seconds(*deploy) for _ in range(3)):.2f} s")
 
 
-def stopwatch_ms(run, feed, about_ms, seconds=0.3):
-    """The median over batches of about a millisecond."""
-    batch, times, deadline = range(int(1 / (about_ms + 1e-3)) + 1), [], time.perf_counter() + seconds
-    while (began := time.perf_counter()) < deadline:
-        for _ in batch:
-            run(feed)
-        times.append((time.perf_counter() - began) / len(batch))
+def stopwatch_ms(run, feed, seconds=SECONDS):
+    """The median of single calls, as the profile's is. A batch would give a mean."""
+    times, clock, deadline = [], time.perf_counter, time.perf_counter() + seconds
+    while (began := clock()) < deadline or len(times) < 5:
+        run(feed)
+        times.append(clock() - began)
     return 1e3 * statistics.median(times)
+
+
+def one_round(device, package, stopwatch):
+    """The reported p50; over it the layers' sum and two apps' medians; the runner's extra bytes."""
+    with device.open(package) as remote:
+        profile = remote.profile(seconds=SECONDS)
+        in_c = statistics.median(
+            map(float, subprocess.check_output([stopwatch, remote.deployment.path]).split())
+        )
+    with package.open() as session:
+        in_python = stopwatch_ms(session.run, package.cases()[0][0])
+    p50, layers = profile.latency_ms["p50"], sum(layer.ms for layer in profile.layers)
+    return (
+        p50,
+        layers / p50,
+        in_c / p50,
+        in_python / p50,
+        profile.memory["peak_bytes"] - planned_bytes(profile),
+    )
 
 
 def call(*paths):
     x = placeholder([1])
     session = ew.build(ew.load(Graph({"x": x}, {"y": add(x, x)})), threads=1).open()
-    microseconds = 1e3 * stopwatch_ms(session.run, {"x": np.ones(1, np.float32)}, 0)
-    print(f"A Python call of a model that adds two numbers: {microseconds:.2f} µs")
-    print(
-        "| Model | Threads | Reported p50, ms | Layers' sum | Stopwatch | Runner's memory beyond the plan |"
-    )
+    feed = {"x": np.ones(1, np.float32)}
+    batches = timeit.repeat(partial(session.run, feed), number=1000, repeat=200)
+    print(f"A Python call of a model that adds two numbers: {1e3 * statistics.median(batches):.2f} µs")
+    print("| Model | Threads | Reported p50, ms | Layers' sum | C app | Python app | Runner's extra memory |")
+    source = Path(__file__).with_name("stopwatch.c")
+    stopwatch = compile_c({source.name: source}, find_board("host"), "program")
     with tempfile.TemporaryDirectory() as folder, ew.connect("local", remote_dir=folder) as device:
         for model in map(ew.load, paths):
             for threads in sorted({1, device.facts.cores}):
                 package = ew.build(model, threads=threads)
-                with device.open(package) as remote:
-                    profile = remote.profile(seconds=0.4)
-                p50, layers = profile.latency_ms["p50"], sum(layer.ms for layer in profile.layers)
-                with package.open() as session:
-                    outside = stopwatch_ms(session.run, package.cases()[0][0], p50)
-                extra = (profile.memory["peak_bytes"] - planned_bytes(profile)) / 1e6
-                gaps = f"{layers / p50 - 1:+.1%} | {outside / p50 - 1:+.1%}"
-                print(f"| {model.name} | {threads} | {p50:.4g} | {gaps} | {extra:.1f} MB |", flush=True)
+                # Short rounds, since a shared machine drifts, and each process lands on other pages.
+                rounds = [one_round(device, package, stopwatch) for _ in range(ROUNDS)]
+                p50, *others, extra = np.median(rounds, axis=0)
+                gaps = " | ".join(f"{other - 1:+.1%}" for other in others)
+                print(f"| {model.name} | {threads} | {p50:.4g} | {gaps} | {extra / 1e6:.1f} MB |", flush=True)
 
 
 if __name__ == "__main__":

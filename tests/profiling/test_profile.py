@@ -217,3 +217,17 @@ CALM = Reading(0, 50.0, 2400.0, "ondemand", 0)
 def test_a_disturbed_run_is_marked(times, first, last, reason):
     found = assess(times, [first, last], emulated=False).disturbances
     assert [reason in line for line in found] == ([True] if reason else [])
+
+
+def test_stalls_and_a_median_far_above_the_layers_are_marked():
+    stalls = np.tile([*np.ones(19), 20], 4)
+    assert "stalls" in assess(stalls, [], emulated=False).disturbances[0]
+    assert "3.0 times the sum" in assess(3 * STEADY, [], False, layers_ms=1).disturbances[0]
+    assert assess(STEADY, [], False, layers_ms=0.9).disturbances == []
+
+
+def test_a_small_model_stops_early_unless_the_seconds_are_given(device):
+    with device.open(ew.build(ew.load(dense()), threads=1)) as session:
+        assert session.profile(details=False).runs <= 20_000
+        asked = session.profile(seconds=0.2, details=False)
+    assert asked.runs * asked.latency_ms["mean"] >= 199.9

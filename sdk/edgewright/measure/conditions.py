@@ -52,6 +52,8 @@ def assess(
             found.append(f"the last quarter of the runs took {last / first:.2f} times as long as the first")
         elif np.percentile(times_ms, 90) > _SCATTER * np.median(times_ms):
             found.append("a tenth of the runs took over 1.5 times the median, so something else was running")
+        elif np.mean(times_ms) > _SCATTER * np.median(times_ms):
+            found.append("a few long stalls took a third of the time, so something else was running")
         elif layers_ms and (median := np.median(times_ms)) > _SCATTER * layers_ms + _CALL_MS:
             found.append(f"the median is {median / layers_ms:.1f} times the sum of the layers, timed next")
     return Conditions(

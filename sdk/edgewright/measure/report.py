@@ -30,9 +30,9 @@ section { background: var(--card); border: 1px solid var(--rule); border-radius:
 .warning { background: var(--warn); color: var(--ink); padding: 10px 16px; border-radius: 8px;
   margin: 0 0 16px }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
-th, td { text-align: left; padding: 4px 8px; border-bottom: 1px solid var(--rule) }
+th, td { text-align: left; padding: 4px 6px; border-bottom: 1px solid var(--rule) }
 th { color: var(--soft); font-weight: 500 } td:first-child { overflow-wrap: anywhere; min-width: 7em }
-.number { text-align: right; white-space: nowrap }
+.number { text-align: right } td.number { white-space: nowrap }
 .bar { width: 16% } .bar div { height: 10px; min-width: 1px; background: var(--a); border-radius: 2px }
 svg text { fill: var(--soft); font-size: 11px } polyline { fill: none }
 .grid { stroke: var(--rule) } .mark { stroke: var(--ink); stroke-dasharray: 3 3 }
@@ -47,6 +47,7 @@ def render(profile: Profile) -> str:
     sections = [
         _section("Summary", _table(["", ""], tables.summary(profile))),
         _section("Latency", _latency(profile), "The last bar also holds every slower run."),
+        _section("Runtimes", _runtimes(profile), "A host's runtime is timed through its Python call."),
         _section(
             "Roofline",
             _roofline(profile),
@@ -59,9 +60,6 @@ def render(profile: Profile) -> str:
             _noise(profile),
             "Each layer's result beside the source model's, on one input. Higher is better. A gap is a "
             "result that the source model has no tensor for.",
-        ),
-        _section(
-            "Runtimes", _runtimes(profile), "A host's runtime is timed through its Python call.", "wide"
         ),
         _section("Layers", _layers(profile), "Timed in runs of their own, apart from the latency.", "wide"),
     ]
@@ -113,8 +111,7 @@ def _runtimes(profile: Profile) -> str:
     columns, rows = tables.rivals(rivals, emulated=False)
     for row, rival in zip(rows, rivals, strict=True):
         row[0] += " (host)" if rival.where == "host" else " (emulated)" if profile.emulated else " (device)"
-    bars = [] if profile.emulated else [rival.p50_ms or 0 for rival in rivals]
-    return _table(columns, rows, bars) if len(rivals) > 1 else ""
+    return _table(columns, rows) if len(rivals) > 1 else ""
 
 
 def _latency(profile: Profile) -> str:
