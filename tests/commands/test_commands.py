@@ -122,6 +122,21 @@ def test_convert_keeps_the_model(edge_here, tmp_path, ending):
     assert_close(ew.build(tmp_path / f"out{ending}").open().run(feed), in_onnxruntime(DIGITS, feed))
 
 
+@pytest.mark.parametrize("command", ["build -o libd.a", "convert -o d.tflite"])
+def test_whatever_quantizes_reports_the_accuracy(edge_here, command):
+    done = edge_here(
+        *command.split(), DIGITS, "--precision", "int8", "--data", DIGITS_DATA, "--board", "rpi5"
+    )
+    assert "20 dB on every output: met" in done.out
+
+
+def test_quantize_passes_on_the_notes_of_the_writer(edge_here):
+    options = [DIGITS, "--data", DIGITS_DATA, "--precision", "int8", "--all-integer", "-o", "d.tosa", "--json"]
+    written = edge_here("convert", *options).json["notes"]
+    assert written
+    assert set(written) <= set(edge_here("quantize", *options).json["notes"])
+
+
 def test_boards_and_doctor(edge_here):
     names = {board["name"] for board in edge_here("boards", "--json").json["boards"]}
     assert names >= {

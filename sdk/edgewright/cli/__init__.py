@@ -3,6 +3,8 @@
 A command's module is imported only when it runs, and imports the API inside its function, so help is instant.
 """
 
+import atexit
+import gc
 import importlib
 import io
 import sys
@@ -81,3 +83,4 @@ def main() -> None:
 
     Exit status: 0 done; 1 the job failed; 2 bad usage or bad input.
     """
+    atexit.register(gc.freeze)  # or Python spends a silent second collecting torch's objects as it exits

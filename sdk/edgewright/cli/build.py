@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from edgewright.cli.accuracy import print_if_quantized
 from edgewright.cli.options import BUILDING, PATH, WEIGHTS, command, shared
 from edgewright.cli.output import report_files
 from edgewright.cli.progress import progress
@@ -37,6 +38,8 @@ def build(settings: Settings, output: Path | None, installer: bool, weights: "We
         return
     if output and output.suffix.lower() != ".edge" and not installer:
         raise InputError(f"Cannot write {output}: its name must end in .edge, .a or .so.")
+    if weights == "file":
+        raise InputError("--weights is for a library. A package always has its weights in a file.")
     package = settings.package()
     output = output or Path(f"{package.name}.{'run' if installer else 'edge'}")
     progress("Writing")
@@ -50,6 +53,7 @@ def build(settings: Settings, output: Path | None, installer: bool, weights: "We
         package.save(output)
     manifest = package.manifest
     facts = {"name": package.name, "release": package.release, "board": manifest.board}
+    print_if_quantized(settings)
     report_files([output], manifest.notes, settings.json, **facts)
 
 
@@ -70,4 +74,5 @@ def _library(settings: Settings, output: Path, weights: "Weights") -> None:
         toolchain=settings.toolchain,
         verify=not settings.no_verify,
     )
+    print_if_quantized(settings)
     report_files(files, model.graph.notes, settings.json)

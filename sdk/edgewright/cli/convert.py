@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from edgewright.cli.accuracy import print_if_quantized
 from edgewright.cli.options import PATH, QUANTIZING, READING, WEIGHTS, command, shared
 from edgewright.cli.output import report_files
 from edgewright.cli.progress import progress
 from edgewright.cli.settings import Settings
+from edgewright.errors import InputError
 
 if TYPE_CHECKING:
     from edgewright.api.building import Weights
@@ -37,6 +39,10 @@ def convert(
 
     settings.check()
     settings.refuse_overwriting(output)
+    if tosa_spec and (to or output.suffix.lower() != ".tosa"):
+        raise InputError("--tosa-spec is for an output that ends in .tosa.")
+    if weights == "file" and to != "c":
+        raise InputError("--weights is for --to c. A model's file holds its own weights.")
     if to == "npu":
         from edgewright.cli.npu import convert_for_npu
 
@@ -54,4 +60,5 @@ def convert(
         )
     else:
         notes += model.save(output, runtime=settings.runtime, tosa_spec=tosa_spec)
+    print_if_quantized(settings)
     report_files(files, notes, settings.json)

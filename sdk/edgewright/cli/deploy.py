@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from edgewright.cli.accuracy import print_if_quantized
 from edgewright.cli.completion import among, devices
 from edgewright.cli.devices import PARALLEL, conclude
 from edgewright.cli.options import BUILDING, CONNECTING, command, shared
@@ -97,12 +98,8 @@ def _report(settings: Settings, outcomes: Sequence[Outcome], packages: dict[str,
 
         progress("Timing the source model on this host")
         reference = host_latency(settings.recipe, package.manifest.threads)
+    print_if_quantized(settings)
     if not settings.json:
-        # A cached build has no report: it was printed when that was made.
-        if not settings.is_package and settings.recipe.reports:
-            from edgewright.cli.quantize import print_report
-
-            print_report(settings.recipe.reports[0])
         if len(outcomes) > 1 or package:
             _print_outcomes(outcomes)
         if package:
@@ -158,3 +155,4 @@ def _print_use(package: Package, first: Outcome, reference: tuple[str, float] | 
             "    from session import Session\n"
             f"    outputs = Session({path!r}).run({{{inputs}}})\n"
         )
+        say("From C, include edge_release.h, which is in that folder.")

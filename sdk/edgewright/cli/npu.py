@@ -5,6 +5,7 @@ from pathlib import Path
 
 from edgewright.api.npu import export_npu
 from edgewright.build.vela import find_vela, npu_of
+from edgewright.cli.accuracy import print_if_quantized
 from edgewright.cli.output import print_json, print_table, report_files
 from edgewright.cli.progress import progress
 from edgewright.cli.settings import Settings
@@ -31,6 +32,7 @@ def convert_for_npu(settings: Settings, output: Path) -> None:
         report = {key: value for key, value in asdict(compiled).items() if key != "content"}
         print_json({"ok": True, "files": [output], **report, "notes": notes, "estimated": True})
         return
+    print_if_quantized(settings)
     print_table(
         f"Layers on the {compiled.accelerator}, as Vela estimates them",
         ["Layer", "Operator", "Runs on", ">SRAM", ">Cycles", ">MACs"],

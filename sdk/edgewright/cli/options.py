@@ -68,7 +68,7 @@ _OPTIONS = {
     ),
     "data": _text("--data", "PATH", "Samples: a folder of images, or a .npz keyed by input name.", type=PATH),
     "labels": _text("--labels", "FILE", "Class names, one a line.", type=PATH),
-    "budget": _text("--budget", "BUDGET", "The accuracy that quantizing must keep."),
+    "budget": _text("--budget", "20dB|1%", "What quantizing must keep: signal-to-noise, or a loss of top-1."),
     "all_integer": _switch("--all-integer", "Leave no layer in float."),
     "images__scale": _text("--scale", "1/255", "Images: input = (pixel * scale - mean) / std."),
     "images__mean": _text("--mean", "R,G,B", "Images: see --scale."),

@@ -27,7 +27,10 @@ _WIDE = 110  # a narrower terminal leaves the sizes to the report
     "edge profile net.onnx --compare onnxruntime --max-latency 20",
 )
 @click.option(
-    "--seconds", type=click.FloatRange(0, 3600, min_open=True), default=1.0, help="How long to time."
+    "--seconds",
+    type=click.FloatRange(0, 3600, min_open=True),
+    default=1.0,
+    help="How long to time. Default: 1.",
 )
 @click.option("--layers", "all_layers", is_flag=True, help=f"List every layer, not the {_SLOWEST} slowest.")
 @click.option(

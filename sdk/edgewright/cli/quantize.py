@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from edgewright.cli.accuracy import print_report
 from edgewright.cli.options import PATH, QUANTIZING, READING, command, shared
-from edgewright.cli.output import note, print_json, print_table, say
+from edgewright.cli.output import note, print_json, say
 from edgewright.cli.progress import progress
 from edgewright.cli.settings import Settings
 from edgewright.errors import InputError
-from edgewright.units import amount, brief, size
-
-if TYPE_CHECKING:
-    from edgewright.quantize.report import Report
 
 
 @command(
@@ -50,55 +45,20 @@ def quantize(settings: Settings, output: Path) -> None:
             f"{settings.model} is quantized already: `edge convert` and `edge deploy` take it as it is."
         )
     progress("Writing")
-    model.save(output, runtime=runtime)
+    notes = model.save(output, runtime=runtime)
+    for text in notes:
+        note(text)
     if settings.json:
-        print_json({"ok": True, "output": str(output), **model.quantization.to_json()})
+        print_json(
+            {
+                "ok": True,
+                "output": str(output),
+                **model.quantization.to_json(),
+                "notes": [*model.quantization.notes, *notes],
+            }
+        )
     else:
         print_report(model.quantization, layers=True)
         say(f"Wrote {output}")
         if runtime == "native" and not settings.all_integer:
             note("It is made for the native runtime. For speed in onnxruntime, give --runtime onnxruntime.")
-
-
-def print_report(report: Report, layers: bool = False) -> None:
-    def decibels(snr: float | None) -> str:
-        return "" if snr is None else "exact" if snr > 120 else f"{snr:.1f} dB"
-
-    if layers:
-        print_table(
-            "Layers, with the worst output's signal-to-noise when only that layer is quantized",
-            ["Layer", "Kind", ">MACs", "Precision", ">As it is", ">At its narrowest"],
-            [
-                (
-                    brief(each.name),
-                    each.kind,
-                    amount(each.macs),
-                    each.precision,
-                    decibels(each.snr_db),
-                    decibels(each.narrowest_snr_db),
-                )
-                for each in report.layers
-            ],
-        )
-    counts = Counter(each.precision for each in report.layers)
-    worst = sorted(report.snr_db.items(), key=lambda entry: entry[1])
-    kind = "all-integer" if report.all_integer else "mixed: some layers compute in float32"
-    kind += "; native code gives the same bits on every board" if report.same_bits else ""
-    rows = [
-        ("Model", f"{report.precision}, {kind}"),
-        ("Layers", ", ".join(f"{count} {precision}" for precision, count in counts.most_common())),
-        ("Methods", ", ".join(report.methods) or "rounding"),
-        ("Samples", f"{report.calibration_samples} to calibrate, {report.held_out_samples} held out"),
-        ("Budget", f"{report.budget}: met"),
-        *(
-            [("Score", f"{report.score:g}, against {report.float_score:g} in float32")]
-            if report.score is not None
-            else []
-        ),
-        ("Outputs", ", ".join(f"{name} {decibels(snr)}" for name, snr in (worst if layers else worst[:3]))),
-        ("Weights", f"{size(report.weights_bytes)}, from {size(report.float_weights_bytes)}"),
-        ("Speed", report.speed),
-    ]
-    print_table("Quantization", ["", ""], rows)
-    for text in report.notes:
-        note(text)

@@ -13,7 +13,12 @@ from edgewright.units import duration
 
 
 @command("edge tune net.onnx --device pi@raspberrypi.local")
-@click.option("--seconds", type=click.FloatRange(0, 600, min_open=True), default=0.5, help="For each build.")
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0, 600, min_open=True),
+    default=0.5,
+    help="For each build. Default: 0.5.",
+)
 @shared(*(name for name in BUILDING if name not in ("runtime", "library")), *CONNECTING)
 def tune(settings: Settings, seconds: float) -> None:
     """Time kernel variants on a device, and keep the winners for later builds.
