@@ -52,7 +52,17 @@ static inline void *edge_release_zeros_(size_t bytes) {
     return posix_memalign(&memory, EDGE_ALIGNMENT, bytes + 1) ? NULL : memset(memory, 0, bytes);
 }
 
-static inline const char *edge_release_plan_(edge_release *r, FILE *plan, int *threads) {
+static inline unsigned edge_release_crc32_(const unsigned char *bytes, size_t count) {
+    unsigned table[256], crc = ~0u;
+    for (unsigned i = 0; i < 256; i++) {
+        table[i] = i;
+        for (int bit = 0; bit < 8; bit++) table[i] = table[i] >> 1 ^ (table[i] & 1 ? 0xedb88320 : 0);
+    }
+    while (count--) crc = crc >> 8 ^ table[(crc ^ *bytes++) & 255];
+    return ~crc;
+}
+
+static inline const char *edge_release_plan_(edge_release *r, FILE *plan, int *threads, unsigned *crc) {
     const char *damaged = "plan.txt is damaged or of another version: use the release's own edge_release.h";
     char role[8];
     size_t arena_bytes, lines = 0;
@@ -79,29 +89,33 @@ static inline const char *edge_release_plan_(edge_release *r, FILE *plan, int *t
     }
     r->outputs = r->inputs + r->input_count;
     r->about_outputs = r->about_inputs + r->input_count;
-    return NULL;
+    return fscanf(plan, " weights_crc32 %u", crc) == 1 ? NULL : "the release is not for the native runtime";
 }
 
 static inline const char *edge_release_load_(edge_release *r, const char *folder) {
     char path[PATH_MAX + 16];
     int threads;
+    unsigned crc;
     /* Resolved once, so that every file comes from one release even if a deploy ends meanwhile. */
     if (!realpath(folder, r->folder)) return "there is no such folder: deploy the model first";
     snprintf(path, sizeof path, "%s/plan.txt", r->folder);
     FILE *plan = fopen(path, "r");
     if (!plan) return "the folder is not a release";
-    const char *problem = edge_release_plan_(r, plan, &threads);
+    const char *problem = edge_release_plan_(r, plan, &threads, &crc);
     fclose(plan);
     if (problem) return problem;
 
     snprintf(path, sizeof path, "%s/weights.bin", r->folder);
     int file = open(path, O_RDONLY | O_CLOEXEC);
-    if (file < 0) return "the release has no weights.bin: deploy it for the native runtime";
+    if (file < 0) return "the release has no weights.bin: deploy it again";
     r->weights_bytes = (size_t)lseek(file, 0, SEEK_END);
     void *mapped = mmap(NULL, r->weights_bytes, PROT_READ, MAP_PRIVATE, file, 0);
     close(file);
     if (mapped == MAP_FAILED) return "cannot map weights.bin";
     r->weights = mapped;
+    if (edge_release_crc32_((const unsigned char *)mapped, r->weights_bytes) != crc) {
+        return "weights.bin is damaged: deploy it again";
+    }
 
     snprintf(path, sizeof path, "%s/model.so", r->folder);
     if (!(r->library = dlopen(path, RTLD_NOW | RTLD_LOCAL))) return "cannot load model.so on this machine";

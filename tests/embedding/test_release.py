@@ -63,7 +63,7 @@ def test_an_app_keeps_its_state_and_follows_deploys(app, tmp_path):
         ("plan.txt", None, "not a release"),
         ("plan.txt", b"edgewright-plan 2\n", "another version"),
         ("weights.bin", None, "no weights.bin"),
-        ("weights.bin", b"x" * 64, "the model failed"),
+        ("weights.bin", b"x" * 64, "weights.bin is damaged"),
         ("model.so", b"text", "cannot load model.so"),
     ],
 )
