@@ -106,6 +106,13 @@ def test_a_file_is_converted_again_only_if_its_graph_or_weights_change(tmp_path,
         assert len(list(tmp_path.glob("cache/exports/*/"))) == kept
 
 
+def test_a_bfloat16_module_is_read_as_float32():
+    module, x = nn.Linear(4, 3).bfloat16(), torch.randn(2, 4)
+    graph = ew.load(module, example_inputs=x.bfloat16()).graph
+    actual = evaluate(graph, {"input": x.numpy()})["output"]
+    np.testing.assert_allclose(actual, module.float()(x).detach(), atol=1e-6, strict=True)
+
+
 def test_a_module_that_cannot_be_exported_gets_the_cause():
     class Moody(nn.Module):
         def forward(self, x):

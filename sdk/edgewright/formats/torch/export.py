@@ -176,9 +176,7 @@ def _refuse_hidden_state(module: torch.nn.Module, before: Mapping[str, torch.Ten
 
 
 def _array(tensor: torch.Tensor) -> Array:
-    if tensor.dtype == torch.bfloat16:
-        raise UnsupportedError("bfloat16 is not supported; convert the module and its inputs with .float()")
-    return tensor.numpy(force=True)
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
 def _arguments(inputs: Any, kwargs: Mapping[str, Any] | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
