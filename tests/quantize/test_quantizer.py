@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import edgewright as ew
+from circle.real_runtimes import run_everywhere
+from edgewright.formats.circle import write_circle
 from edgewright.ir import Graph, constant, evaluate, placeholder
 from edgewright.ir.conv_transpose import conv_transpose
 from edgewright.ir.elementwise import add, clip, mul, tanh
@@ -87,6 +89,16 @@ def test_only_the_layer_that_hurts_stays_wide(board, wide):
     assert precisions(result) == {"first": wide, "second": "int8", "third": "int8"}
     assert result.quantization.layers[0].narrowest_snr_db < 15 < 25 < result.quantization.layers[0].snr_db
     assert snr(outputs(model, data[64:]), outputs(result, data[64:])) > 20
+
+
+def test_an_input_that_is_sometimes_loud_keeps_room_for_louder_ones():
+    net = Net(8, 32)
+    model = net.model(y=net.dense(net.x, 32))
+    data = net.samples()
+    data[::8] *= 4
+    result, louder = quantize(model, data), 7 * net.samples(16)
+    assert set(precisions(result).values()) == {"int8"}
+    assert snr(outputs(model, louder), outputs(result, louder)) > 30
 
 
 def test_a_loud_channel_is_smoothed_instead_of_widened():
@@ -170,6 +182,20 @@ def test_an_embedding_table_is_stored_in_bytes():
     assert snr(outputs(model, data[64:]), outputs(result, data[64:])) > 30
 
 
+@pytest.mark.parametrize("runtime", ["onert", "tflite"])
+def test_an_embedding_table_stays_in_bytes_in_a_file(runtime):
+    net = Net(1)
+    table = net.normal(2000, 32) * np.geomspace(0.1, 1, 2000, dtype=np.float32)[:, None]
+    ids = placeholder((1, 8), np.int64, "x")
+    model = ew.load(Graph({"x": ids}, {"y": gather(constant(table), ids, 0)}))
+    data = net.rng.integers(-2000, 2000, size=(65, 1, 8))
+    content = write_circle(quantize(model, data[1:], runtime=runtime).graph, runtime)
+    assert len(content) < 0.3 * table.nbytes
+    expected = table[data[0]]
+    for (actual,) in run_everywhere(content, runtime, data[:1], [expected]).values():
+        assert (np.abs(actual - expected) < np.abs(expected).max(2, keepdims=True) / 250).all()
+
+
 def test_a_transposed_convolution_becomes_integer_products():
     net = Net(1, 8, 5, 5)
     window = Window.of([3, 3], [2, 2], pads=[(1, 1)] * 2)
@@ -221,6 +247,7 @@ def test_a_budget_that_cannot_be_met_fails(trained, all_integer):
     with pytest.raises(ew.EdgeError, match="cannot meet the budget of 110 dB") as refusal:
         quantize(model, data, budget=110, all_integer=all_integer)
     assert refusal.value.exit_status == 1
+    assert ("most of the noise from 'layer" in str(refusal.value)) == all_integer
 
 
 def test_it_says_when_integers_are_not_faster(trained):
@@ -287,9 +314,18 @@ def test_layers_inside_branches_are_not_passed_off_as_quantized():
         quantize(ew.load(proto, shapes={"x": [(1, 8), (4, 8)]}), Net(4, 8).samples())
 
 
-@pytest.mark.parametrize(("budget", "one_scale"), [(20, True), (45, False)])
-def test_onert_gets_one_scale_a_layer_if_the_budget_allows(trained, budget, one_scale):
-    model, data, _ = trained
-    result = quantize(model, data, runtime="onert", budget=budget)
+@pytest.mark.parametrize("runtime", ["onert", "circle"])
+@pytest.mark.parametrize(("uneven", "scales"), [(0, [1, 1, 1]), (1, [1, 1]), (3, [32, 32, 32])])
+def test_onert_gets_one_scale_a_layer_unless_most_layers_would_stay_float(runtime, uneven, scales):
+    """Its float kernels are faster than those with a scale for each channel."""
+    net = Net(8, 32)
+    heads = {}
+    for number in range(3):
+        w = net.normal(32, 32)
+        w[:, 0] = 0
+        w[0, 0] = 3000 if number < uneven else 1  # meets an input that is always zero
+        heads[f"y{number}"] = net.dense(net.x, w=w)
+    result = quantize(net.model(**heads), net.samples() * (np.arange(32) > 0), runtime=runtime)
     weights = [node.inputs[1].quant for node in result.graph.nodes if sums_integers(node)]
-    assert {np.ptp(quant.scale) == 0 for quant in weights} == {one_scale}
+    assert [np.unique(quant.scale).size for quant in weights] == scales
+    assert result.quantization.speedup is None

@@ -20,7 +20,7 @@ from edgewright.files import StrPath
 from edgewright.formats.images import Images
 from edgewright.formats.samples import Sample, Samples, load_samples
 from edgewright.ir import Array, Graph, evaluate
-from edgewright.measure.source import Source
+from edgewright.measure.source import Source, zero_state
 from edgewright.ort import open_session
 from edgewright.progress import Progress, silent
 from edgewright.quantize.budget import Budget, Metric
@@ -67,9 +67,10 @@ def quantize(
     if not isinstance(model, Model):
         raise InputError(f"quantize takes a model from ew.load, not a {type(model).__name__}")
     board = find_board(board)
-    target = Target(precision, accepted_by(runtime), all_integer, board.cpu.isa)
+    isa = INSTRUCTION_SETS.get(board.isa, INSTRUCTION_SETS["c"])  # a build refuses an unknown one
+    target = Target(precision, accepted_by(runtime), all_integer, isa.speedups)
     limit = Budget.of(budget, metric)
-    if precision == "fp16" and "float16" not in INSTRUCTION_SETS[board.cpu.isa].multipliers:
+    if precision == "fp16" and "float16" not in isa.multipliers:
         raise UnsupportedError(f"{board.name} has no fp16 arithmetic: use --precision fp32 or int8")
     check_quantizable(model.graph)
     if data is None:
@@ -150,7 +151,7 @@ def _samples(model: Model, data: Any, images: Images, labels: Any) -> Samples:
 def _with_states(graph: Graph, samples: Samples) -> Iterator[Sample]:
     """The samples as one stream, each with the state that the float model has by then."""
     run = executor(graph)
-    state = {name: np.zeros(graph.inputs[name].shape, graph.inputs[name].dtype) for name in graph.states}
+    state = zero_state(graph)
     for sample in samples:
         yield sample | state
         outputs = run(sample | state)

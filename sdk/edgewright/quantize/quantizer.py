@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -19,13 +19,14 @@ from edgewright.quantize.criteria import DEFAULT_SNR_DB, Criteria, decibels
 from edgewright.quantize.equalize import equalized
 from edgewright.quantize.half import is_half_product
 from edgewright.quantize.layers import find_layers
+from edgewright.quantize.parameters import Recipe
 from edgewright.quantize.report import LayerReport, Report
 from edgewright.quantize.search import WORTHWHILE, Search, badness
 from edgewright.quantize.simulate import Executor
 from edgewright.quantize.target import Target
-from edgewright.targets.runtimes import find_runtime
 
 MOST_CALIBRATION, MOST_HELD_OUT = 256, 64
+BLAMED = 3
 MOST_LABELLED = 2000  # held out; accuracy moves in steps of one sample, so it needs many
 
 
@@ -56,20 +57,11 @@ def quantize_graph(
     calibration, held_out, labels = _split(data, budget)
     progress("Running the float model", 0, 0)
     judge = Judge(graph, budget, held_out, labels, executor(graph))
-    search = Search(graph, target, calibration, judge, executor, progress)
-    if not search.layers:
-        raise EdgeError(f"no layer's values fit {target.precision} on these samples: use --precision fp32")
-    searches = [search]
-    if target.every_tensor and (evened := equalized(search.parameters, search.layers)):
-        other = Search(evened, target, calibration, judge, executor, progress)
-        noises = [badness(each.measure(each.narrowest).noise) for each in (other, search)]
-        searches.insert(0 if search.collapses or noises[0] < WORTHWHILE * noises[1] else 1, other)
-    hurried = searches if find_runtime(target.runtime).slow_per_channel else []
-    if quick := next((each for each in hurried if each.try_one_scale()), None):
-        search = quick
-        plan: Plan = quick.narrowest
-    else:
-        search, plan = searches[0], searches[0].run()
+    search = _likelier(graph, lambda each: Search(each, target, calibration, judge, executor, progress))
+    plan = search.run()
+    if search.recipe.one_scale and not (search.measure(plan).ok and _mostly_integer(plan)):
+        search.start_from(Recipe())
+        plan = search.run()
 
     outcome = search.measure(plan)
     if not outcome.ok or set(plan.values()) <= {"float32"}:
@@ -83,6 +75,27 @@ def quantize_graph(
     methods = ("cross-layer equalisation",) * (search.graph is not graph) + search.recipe.methods
     methods = () if target.precision == "fp16" else methods
     return result, _report(search, plan, result, methods, len(calibration))
+
+
+def _likelier(graph: Graph, start: Callable[[Graph], Search]) -> Search:
+    """The search on the graph, or on its equalised form if that starts better."""
+    plain = start(graph)
+    if not plain.layers:
+        precision = plain.target.precision
+        raise EdgeError(f"no layer's values fit {precision} on these samples: use --precision fp32")
+    if not plain.target.every_tensor or not (evened := equalized(plain.parameters, plain.layers)):
+        return plain
+    if plain.collapses:
+        del plain  # each holds a model's worth of statistics and sessions
+        return start(evened)
+    other = start(evened)
+    noises = [badness(each.measure(each.narrowest).noise) for each in (other, plain)]
+    return other if noises[0] < WORTHWHILE * noises[1] else plain
+
+
+def _mostly_integer(plan: Plan) -> bool:
+    wide = sum(macs(layer.node) for layer in plan if plan[layer] == "float32")
+    return 2 * wide < sum(macs(layer.node) for layer in plan)
 
 
 def check_quantizable(graph: Graph) -> None:
@@ -146,7 +159,12 @@ def _refusal(search: Search, plan: Plan) -> str:
         narrowest = judge.describe(search.measure(search.narrowest))
         best = f"no layer can be quantized within it, and all of them together give {narrowest}"
     else:
-        best = f"the widest integer model gives {judge.describe(search.measure(plan))}"
+        search.probe(list(plan.items()))
+        worst = sorted(plan, key=lambda layer: -search.alone(layer, plan[layer]).max())[:BLAMED]
+        best = (
+            f"the widest integer model gives {judge.describe(search.measure(plan))}, with most of the noise "
+            f"from {', '.join(repr(layer.name) for layer in worst)}"
+        )
     ways = "leave out --all-integer, " if search.target.all_integer else ""
     return (
         f"cannot meet the budget of {judge.budget}: {best}. Check that the samples are what the model "
@@ -191,7 +209,7 @@ def _report(search: Search, plan: Plan, result: Graph, methods: tuple[str, ...],
         layers=tuple(layers),
         weights_bytes=_stored_bytes(result),
         float_weights_bytes=_stored_bytes(search.graph),
-        speedup=search.time({}) / search.time(plan),
+        speedup=search.time({}) / search.time(plan) if search.target.runtime == "native" else None,
         criteria=Criteria(
             tuple(judge.parts), min(DEFAULT_SNR_DB, *ratios.values()) if floor is None else floor
         ),

@@ -35,13 +35,13 @@ class Report:
     weights_bytes: int
     float_weights_bytes: int
     criteria: Criteria  # what verification holds the model to
-    speedup: float  # over float32
+    speedup: float | None  # over float32, in native code; another runtime's kernels are its own
     timed: bool = False  # on this host; else `speedup` is an estimate from operation counts
 
     @property
     def notes(self) -> tuple[str, ...]:
         notes = []
-        if self.speedup < WORTH_QUANTIZING:
+        if self.speedup is not None and self.speedup < WORTH_QUANTIZING:
             notes.append(f"This model is smaller than in float32, but not faster: {self.speed}.")
         if self.calibration_samples + self.held_out_samples < ENOUGH_SAMPLES:
             notes.append(f"Only {self.held_out_samples} samples checked the budget. Give about 64 in all.")
@@ -49,6 +49,8 @@ class Report:
 
     @property
     def speed(self) -> str:
+        if self.speedup is None:
+            return "not known for this runtime: edge profile measures it"
         how = "timed on this host" if self.timed else "estimated from operation counts"
         return f"{self.speedup:.2f}x the speed of float32, {how}"
 

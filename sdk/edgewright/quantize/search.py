@@ -22,6 +22,7 @@ from edgewright.quantize.ranges import Method
 from edgewright.quantize.simulate import Executor, Stretches, simulated
 from edgewright.quantize.statistics import calibrate, watched
 from edgewright.quantize.target import Target
+from edgewright.targets.runtimes import find_runtime
 
 Step = tuple[Layer, Precision]
 Trial = tuple[Layer, Precision, Recipe]
@@ -32,6 +33,7 @@ SPARE_COST = 0.01  # the share of the time that may buy accuracy beyond the budg
 WORTHWHILE = 0.98  # a method is kept if it leaves at most this share of the noise
 MOST_REFINED, CLEAR_GAIN = 8, 0.8  # layers that try methods of their own, and the noise that those may leave
 COLLAPSE = 0.1  # noise over signal
+HEADROOMS = (1.1, 0.7)  # tried where even 16 bits are too coarse for the default
 RETRIES = 6  # of narrowing a layer again, once the budget holds
 
 
@@ -69,7 +71,7 @@ class Search:
         if not target.every_tensor and target.precision == "int8":
             self._free_small_layers()
         self.parameters = Parameters(graph, statistics, target)
-        self.recipe = Recipe()
+        self.recipe = Recipe(one_scale=find_runtime(target.runtime).slow_per_channel)
         self.narrowest: dict[Layer, Precision] = {layer: steps[0] for layer, steps in self.ladders.items()}
         self._alone: dict[Step, Array] = {}
         self._outcomes: dict[tuple[Recipe, tuple[Precision, ...]], Outcome] = {}
@@ -101,7 +103,12 @@ class Search:
     @property
     def collapses(self) -> bool:
         """Whether the narrowest plan is so bad that no method shows its worth on it."""
-        return badness(self.measure(self.narrowest, Recipe(bias_correction=True)).noise) > COLLAPSE
+        corrected = replace(self.recipe, bias_correction=True)
+        return badness(self.measure(self.narrowest, corrected).noise) > COLLAPSE
+
+    def start_from(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self._alone.clear()
 
     def run(self) -> Plan:
         """Sets the recipe, and gives the cheapest plan found that meets the budget, or else the widest."""
@@ -110,7 +117,7 @@ class Search:
         if not self.collapses:
             self._choose_recipe(self.narrowest)
             return self._choose_plan()
-        self.recipe = Recipe("least error", bias_correction=True)
+        self.recipe = replace(self.recipe, ranges="least error", bias_correction=True)
         plan = self._choose_plan()
         before = self.recipe
         self._choose_recipe(plan)
@@ -119,22 +126,14 @@ class Search:
         self._alone.clear()
         return self._choose_plan()
 
-    def try_one_scale(self) -> bool:
-        """Whether the narrowest plan passes without per-channel weights. If so, that becomes the recipe."""
-        for method in get_args(Method):
-            recipe = Recipe(method, gptq=True, bias_correction=True, one_scale=True)
-            if self.measure(self.narrowest, recipe).ok:
-                self.recipe = recipe
-                self.probe(list(self.narrowest.items()))
-                return True
-        return False
-
     def _choose_recipe(self, plan: Plan) -> None:
         """Tries each method in turn, and keeps it if the outputs gain."""
         trials: list[dict[str, Any]] = [{"bias_correction": True}, {"ranges": "least error"}]
         trials += [] if self.target.every_tensor else [{"smoothing": True}]
         trials += [{"ranges": "percentile"}, {"ranges": "min/max"}, {"gptq": True}]
-        trials += [{"headroom": 1.1}] if self.target.every_tensor and "int16" in plan.values() else []
+        trials += [
+            {"headroom": each} for each in HEADROOMS if self.target.every_tensor and "int16" in plan.values()
+        ]
         for number, change in enumerate(trials):
             recipe = replace(self.recipe, **change)
             self.progress("Trying methods", number, len(trials))
@@ -187,13 +186,15 @@ class Search:
         for layer in noisiest:
             x = layer.node.inputs[0]
             smooths = self.parameters.factors(x, Recipe(smoothing=True)) is not None
-            for method, smoothing in itertools.product(get_args(Method), (False, True)[: 1 + smooths]):
+            methods = [self.recipe.ranges] if self.parameters.keeps_room(x) else get_args(Method)
+            for method, smoothing in itertools.product(methods, (False, True)[: 1 + smooths]):
                 if (method, smoothing) != (self.recipe.ranges, self.recipe.smoothing and smooths):
                     trials.append((layer, "int8", replace(self.recipe, exceptions=((x, method, smoothing),))))
         noises, recipe = self._each_alone(trials), self.recipe
         for layer in reversed(noisiest):
-            best = min((trial for trial in trials if trial[0] is layer), key=lambda t: badness(noises[t]))
-            if badness(noises[best]) < CLEAR_GAIN * badness(self.alone(layer, "int8")):
+            own = [trial for trial in trials if trial[0] is layer]
+            best = min(own, key=lambda trial: badness(noises[trial]), default=None)
+            if best and badness(noises[best]) < CLEAR_GAIN * badness(self.alone(layer, "int8")):
                 recipe = replace(recipe, exceptions=recipe.exceptions + best[2].exceptions)
         self.recipe = recipe
         changed = {value for value, _, _ in recipe.exceptions}

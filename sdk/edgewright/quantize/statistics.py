@@ -16,6 +16,7 @@ from edgewright.quantize.layers import Layer, is_real
 BINS_BY_CHANNEL, BINS = 64, 2048
 MOST_CHANNELS = 16384  # a tensor with more is seen as a whole
 MOST_ROWS = 256  # of a product's input, from one sample
+RESTLESS = 2.5  # the largest of the samples' peaks, over their median
 WIDEST_BLOCK = 640  # inputs are correlated only within blocks, which bounds memory and time
 
 
@@ -26,8 +27,9 @@ class Spread:
         channels = 1 if axis is None else value.shape[axis]
         self.axis = axis
         # The lows and highs of the even and of the odd samples. A range always holds zero.
-        self.halves, self._seen = np.zeros((2, 2, channels)), 0
+        self.halves = np.zeros((2, 2, channels))
         self.counts = np.zeros((channels, BINS if channels < 8 else BINS_BY_CHANNEL))
+        self.peaks: list[float] = []  # each sample's largest size
         self.total = 0  # of one channel; `counts` leaves out exact zeros, which quantize without error
 
     @property
@@ -49,8 +51,9 @@ class Spread:
 
     def widen(self, array: Array) -> None:
         rows = self._rows(array)
-        half, self._seen = self.halves[self._seen % 2], self._seen + 1
-        half[:] = np.minimum(half[0], rows.min(1)), np.maximum(half[1], rows.max(1))
+        half, lows, highs = self.halves[len(self.peaks) % 2], rows.min(1), rows.max(1)
+        half[:] = np.minimum(half[0], lows), np.maximum(half[1], highs)
+        self.peaks.append(float(max(-lows.min(), highs.max())))
 
     def count(self, array: Array) -> None:
         if not self.finite:
@@ -71,6 +74,11 @@ class Spread:
     @property
     def finite(self) -> bool:
         return bool(np.isfinite(self.high - self.low).all())
+
+    @property
+    def restless(self) -> bool:
+        """Whether a few samples reach far beyond the usual one, so that unseen ones will reach further."""
+        return max(self.peaks) > RESTLESS * float(np.median(self.peaks))
 
     @cached_property
     def centres(self) -> Array:
@@ -137,7 +145,7 @@ class Moments:
         if node.op == "conv":
             window = node.attrs["window"]
             x = np.moveaxis(x, self.layer.channel_axis, -1)
-            if any(map(any, window.pads)):
+            if window.padded:
                 x = np.pad(x, ((0, 0), *window.pads, (0, 0)))
             x = sliding_window_view(x, window.spans, tuple(range(1, places)))
             steps = (1, *window.strides, 1, *window.dilations)

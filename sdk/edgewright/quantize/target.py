@@ -8,19 +8,6 @@ from edgewright.targets.integers import IntegerRules
 from edgewright.targets.runtimes import find_runtime, integer_rules
 
 PRECISIONS = ("int8", "int16", "int4", "fp16")
-# How many times as fast as float32 a product of int8 and of int16 inputs runs, from each instruction set's
-# multiply-adds a cycle. Arm's 16-bit multiplies are slower than its float ones.
-SPEEDS = {
-    "avx512-vnni": (4.0, 2.0),
-    "avx512": (1.5, 1.5),
-    "avx2": (1.5, 1.5),
-    "neon": (2.0, 0.5),
-    "neon32": (2.0, 0.5),
-    "helium": (4.0, 0.5),
-    "neon-dot": (4.0, 0.5),
-    "neon-i8mm": (6.0, 0.5),
-}
-OTHER_SPEEDS = (1.0, 0.5)
 # What onnxruntime has integer kernels for. Around anything else, rounding would only cost time.
 ONNXRUNTIME_KINDS = frozenset(
     ["conv", "depthwise", "matmul", "add", "mul", "average_pool", "max_pool", "concat", "sigmoid", "table"]
@@ -32,7 +19,7 @@ class Target:
     precision: str = "int8"
     runtime: str = "native"
     all_integer: bool = False  # no layer may stay float, so that every board gives the same bits
-    isa: str = "neon-dot"
+    speedups: tuple[float, float] = (4.0, 0.5)  # of int8 and of int16 products, over float32
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
@@ -62,4 +49,4 @@ class Target:
         return self.all_integer or kind in ONNXRUNTIME_KINDS
 
     def speed(self, dtype: str) -> float:
-        return 2.0 if dtype == "float16" else SPEEDS.get(self.isa, OTHER_SPEEDS)[dtype == "int16"]
+        return 2.0 if dtype == "float16" else self.speedups[dtype == "int16"]

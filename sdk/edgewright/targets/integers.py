@@ -9,7 +9,8 @@ class IntegerRules:
     """A runtime whose integer operators read and write one quantized type.
 
     Operators go by their IR names, but for "depthwise" (a conv with one input channel a group), "max_pool",
-    "sum_pool" and "batch_matmul" (a matmul whose second operand is not a constant matrix).
+    "sum_pool", "table" (a gather of a constant's rows) and "batch_matmul" (a matmul whose second operand
+    is not a constant matrix).
     """
 
     activations: str  # "int8" has a zero point; "int16" is symmetric

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from edgewright.errors import InputError, UnsupportedError
+from edgewright.files import suggest
 from edgewright.targets.integers import IntegerRules
 
 # The circle operator that stands for each of the quantizer's.
@@ -139,6 +140,7 @@ LITERT = Runtime(
 CIRCLE = Runtime(
     "circle",
     "circle",
+    slow_per_channel=True,
     per_channel_uint8=True,
     operators={kind: names & LUCI.operators[kind] for kind, names in ONERT.operators.items()},
 )
@@ -159,12 +161,11 @@ NATIVE = Runtime("native", "c")
 ONNXRUNTIME = Runtime("onnxruntime", "onnx")
 
 RUNTIMES = {each.name: each for each in (NATIVE, ONNXRUNTIME, LUCI, ONERT, CIRCLE, LITERT, TOSA)}
-DEPLOYABLE = ("native", "onnxruntime", "luci", "onert")  # the others are only written as files
 
 
 def find_runtime(name: str) -> Runtime:
     if name not in RUNTIMES:
-        raise InputError(f"unknown runtime {name!r}: choose from {', '.join(DEPLOYABLE)}")
+        raise InputError(f"There is no runtime {name!r}. {suggest(name, RUNTIMES)}")
     return RUNTIMES[name]
 
 
@@ -188,5 +189,6 @@ def integer_rules(runtime: str, precision: str = "int8") -> IntegerRules | None:
         raise UnsupportedError(f"{runtime} has no {precision} operators. Use int8, or the native runtime.")
     # A clip is part of the operator before it, and an average with its own scale is a convolution.
     ops |= {"average_pool", "clip", "mean"}
+    ops |= {"table"} if target.has("GATHER", "quint8") else set()
     fixed = FIXED_OUTPUTS if precision == "int8" else {}
     return IntegerRules(activations=precision, operators=frozenset(ops), fixed=fixed)

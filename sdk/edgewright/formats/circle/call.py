@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from edgewright.errors import UnsupportedError
 from edgewright.formats.circle.file import Tensor
 from edgewright.formats.circle.schema import ACTIVATIONS, table
@@ -13,6 +11,7 @@ from edgewright.ir.elementwise import clip, convert, tanh
 from edgewright.ir.graph import Graph, Quant, Value, constant
 from edgewright.ir.integer import load
 from edgewright.ir.operator import apply, require
+from edgewright.passes.qdq import saturation_clips
 
 
 @dataclass(frozen=True)
@@ -80,14 +79,7 @@ def activated(x: Value, activation: int) -> Value:
     if not x.quant:
         require(low >= 0 or x.dtype.kind != "u", "it clips unsigned integers below zero")
         return clip(x, low, high)
-    return x if saturates_within(x.quant, low, high) else apply("clip", x, quant=x.quant, low=low, high=high)
-
-
-def saturates_within(quant: Quant, low: float, high: float) -> bool:
-    """Whether a clip to these bounds changes no stored integer."""
-    first, last = quant.limits
-    steps = [np.rint(bound / quant.scale.astype(np.float64)) + quant.zero for bound in (low, high)]
-    return bool((steps[0] <= first).all() and (steps[1] >= last).all())
+    return x if saturation_clips(x.quant, low, high) else apply("clip", x, quant=x.quant, low=low, high=high)
 
 
 Read = Callable[[Call], Value | list[Value]]

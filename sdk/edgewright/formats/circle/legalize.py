@@ -7,7 +7,7 @@ import numpy as np
 
 from edgewright.formats.circle import lower_integers, lower_math, lower_shapes, lower_windows  # noqa: F401 (they register)
 from edgewright.formats.circle.builtins import FUSING, builtin_for, has_builtin, kind
-from edgewright.formats.circle.call import real, saturates_within
+from edgewright.formats.circle.call import real
 from edgewright.formats.circle.lower_control import unroll
 from edgewright.formats.circle.lowering import ANY_ELEMENTWISE, FORMULAS, RESHAPINGS
 from edgewright.formats.circle.schema import ACTIVATIONS
@@ -27,6 +27,7 @@ from edgewright.ir.operator import OPERATORS, as_list
 from edgewright.ir.rewrite import decompose, remake, rewrite, transform
 from edgewright.passes import channels_last
 from edgewright.passes.duplicates import merge_duplicates
+from edgewright.passes.qdq import saturation_clips
 from edgewright.targets.runtimes import Runtime
 
 _ACTIVATION_CODES = {bounds: code for code, bounds in ACTIVATIONS.items()}
@@ -147,7 +148,7 @@ class _Legalizer:
             return [constant(store(real(x), y.quant).array, quant=y.quant)]
         if x.quant != y.quant:
             return None
-        if node.op == "clip" and y.quant and saturates_within(y.quant, **node.attrs):
+        if node.op == "clip" and y.quant and saturation_clips(y.quant, **node.attrs):
             return [x]
         if x.op != "reshape" or (source := x.producer.inputs[0]).quant != x.quant:
             return None

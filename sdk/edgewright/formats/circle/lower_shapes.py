@@ -9,7 +9,7 @@ import numpy as np
 from edgewright.formats.circle.builtins import MAX_RANK
 from edgewright.formats.circle.lowering import ANY_ELEMENTWISE, lowers
 from edgewright.ir.attention import swap_last
-from edgewright.ir.elementwise import add, cast, convert
+from edgewright.ir.elementwise import add, cast, convert, mul
 from edgewright.ir.graph import Node, Quant, Shape, Value, constant
 from edgewright.ir.linear import matmul
 from edgewright.ir.movement import concat, expand, gather, pad, reshape, transpose
@@ -160,6 +160,20 @@ def _gather(node: Node, _: Runtime) -> Value | None:
     if indices.rank and not _awkward(node):
         return None
     return reshape(gather(around(x, node.attrs["axis"]), reshape(indices, [-1]), 1), y.shape)
+
+
+@lowers("gather", quantized=True)
+def _table_in_bytes(node: Node, runtime: Runtime) -> Value | None:
+    """GATHER takes one scale. A table with one for each row gives whole steps, which are then scaled."""
+    (table, indices), quant = node.inputs, node.inputs[0].quant
+    if table.data is None or node.attrs["axis"] or node.output.quant or not runtime.has("GATHER", "quint8"):
+        return None
+    if not quant or quant.bits != 8 or quant.scale.shape != (len(table.data), 1) or np.ptp(quant.zero):
+        return None
+    low = np.iinfo(table.dtype).min
+    stored = table.data.view(np.uint8) ^ np.uint8(-low)
+    steps = gather(constant(stored, quant=Quant.of(1, quant.zero.max() - low, np.uint8)), indices, 0)
+    return mul(convert(steps, None), gather(constant(quant.scale, np.float32), indices, 0))
 
 
 @lowers("reduce", "mean")

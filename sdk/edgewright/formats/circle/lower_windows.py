@@ -103,9 +103,7 @@ def _cropped_afterwards(node: Node, runtime: Runtime) -> Value | None:
     window, extra, y = node.attrs["window"], node.attrs["extra"], node.output
     if not is_plain_transposed(node) or not runtime.has("TRANSPOSE_CONV", kind(y)):
         return None
-    if not any(map(any, window.pads)) or any(
-        more > after for more, (_, after) in zip(extra, window.pads, strict=True)
-    ):
+    if not window.padded or any(more > after for more, (_, after) in zip(extra, window.pads, strict=True)):
         return None
     whole = remake(node, node.inputs, window=_unpadded(window), extra=(0, 0))[0]
     return sliced(
@@ -118,7 +116,7 @@ def _pool(node: Node, runtime: Runtime) -> Value | None:
     x, y, window, how = node.inputs[0], node.output, node.attrs["window"], node.attrs["kind"]
     if node.quantized and (how == "sum" or x.quant != y.quant):
         return None
-    if not (how == "max" and x.rank != 4) and any(map(any, window.pads)):
+    if not (how == "max" and x.rank != 4) and window.padded:
         fill = 0 if how == "sum" else float(np.finfo(np.float32).min) if x.quant else identity(how, x.dtype)
         return remake(node, [_padded(x, window, fill)], window=_unpadded(window))[0]
     if x.rank != 4:  # a maximum or a sum can be taken one axis at a time
@@ -145,9 +143,9 @@ def _average_pool(node: Node, runtime: Runtime) -> Value | None:
     x, y, window = node.inputs[0], node.output, node.attrs["window"]
     if x.rank != 4:
         return None
-    if window.pads == node.attrs["counted"] and any(map(any, window.pads)):
+    if window.pads == node.attrs["counted"] and window.padded:
         return remake(node, [_padded(x, window)], window=_unpadded(window), counted=((0, 0), (0, 0)))[0]
-    return None if any(map(any, window.pads)) else _as_depthwise(x, window, y, runtime)
+    return None if window.padded else _as_depthwise(x, window, y, runtime)
 
 
 @lowers("mean", quantized=True)

@@ -72,7 +72,7 @@ def _notes(legal: Legal, target: Runtime) -> tuple[str, ...]:
     ops = sorted({node.op for node in legal.in_float} - {"convert"})
     notes = [f"For {target.name}, some quantized operators run in float: {', '.join(ops)}."] * bool(ops)
     if target.slow_per_channel and scales_per_filter(legal.graph) - {1}:
-        notes.append(f"{target.name} runs convolutions with a scale per channel far slower than float ones.")
+        notes.append("onert runs convolutions with a scale per channel far slower than float ones.")
     return tuple(notes)
 
 
