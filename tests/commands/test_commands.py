@@ -131,7 +131,17 @@ def test_whatever_quantizes_reports_the_accuracy(edge_here, command):
 
 
 def test_quantize_passes_on_the_notes_of_the_writer(edge_here):
-    options = [DIGITS, "--data", DIGITS_DATA, "--precision", "int8", "--all-integer", "-o", "d.tosa", "--json"]
+    options = [
+        DIGITS,
+        "--data",
+        DIGITS_DATA,
+        "--precision",
+        "int8",
+        "--all-integer",
+        "-o",
+        "d.tosa",
+        "--json",
+    ]
     written = edge_here("convert", *options).json["notes"]
     assert written
     assert set(written) <= set(edge_here("quantize", *options).json["notes"])

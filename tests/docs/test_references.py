@@ -1,6 +1,7 @@
 """What the manual's prose names exists: pages, headings, files, commands, options and Python names."""
 
 import re
+from inspect import signature
 
 import click
 import pytest
@@ -62,6 +63,10 @@ def test_commands_options_and_python_names_exist(page):
     for command, rest in re.findall(r"^(?:\$ )?edge ([a-z]+)([^#'\n]*)", text, re.MULTILINE):
         assert set(re.findall(r" (--?[a-z-]+)", rest)) <= {"--help", *FLAGS[command]}, f"edge {command}{rest}"
     assert set(re.findall(r"\bew\.(\w+)", text)) <= set(dir(ew))
+    for function, arguments in re.findall(r"\bew\.(\w+)\(([^()\n]*)", text):
+        assert set(re.findall(r"(\w+)=", arguments)) <= set(signature(getattr(ew, function)).parameters), (
+            function
+        )
 
 
 def test_every_option_is_in_the_manual():
