@@ -10,7 +10,7 @@ from edgewright.kernels.dense import Dense
 from edgewright.kernels.epilogue import Group, Output
 from edgewright.kernels.frame import Frame, aligned
 from edgewright.kernels.operators import TO_PIXELS
-from edgewright.kernels.reduce import Reducer
+from edgewright.kernels.reduce import columns
 from edgewright.kernels.stage import Rows, Stage, Targets
 from edgewright.kernels.view import View
 from edgewright.simd.code import Span
@@ -112,8 +112,8 @@ class ChainWriter:
         )
         memory = f.scratch((rows + needs.fill_row) * size + RING_SLACK // dtype.itemsize, dtype)
         whole = View(memory, (rows, wide, channels), (size, across, down), needs.layout == "blocks")
-        for columns in (range(left), range(left + width, wide)):
-            self._fill(whole.sliced([range(rows), columns, range(channels)]), needs.fill)
+        for margin in (range(left), range(left + width, wide)):
+            self._fill(whole.sliced([range(rows), margin, range(channels)]), needs.fill)
         fill: Pointer | None = None
         if needs.fill_row:
             self._fill(View.dense(memory + rows * size, (size,)), needs.fill)
@@ -152,12 +152,12 @@ class ChainWriter:
         self._make(len(self.rings), first, stop)
         if summary is None:
             return
-        reducer = Reducer(f, summary.nodes[0].attrs["kind"])
+        kind, image = summary.nodes[0].attrs["kind"], f.view(last.group.output)
         width = self.chain.channel_granule if self.channels else f.lanes * f.isa.registers // 4
         for y in f.loop(first, stop):
             for channel, count in f.chunks(last.channels, width, self.channels):
                 at = (*self.batch, y, 0, channel)
-                totals = reducer.columns(f.view(last.group.output).at(*at), last.width, last.channels, count)
+                totals = columns(f, kind, image.at(*at), last.width, last.channels, count)
                 f.store(f.view(summary.output).at(*at), totals, count)
 
     def _needed(self, i: int, stop: Index) -> Index:

@@ -5,8 +5,7 @@ import json
 from edgewright.ir.graph import Graph, Value
 from edgewright.ir.interface import caller_tensors
 from edgewright.resources import resource
-
-_C_TYPES = {"float32": "float", "float64": "double", "float16": "_Float16", "bool": "uint8_t"}
+from edgewright.simd.index import c_type
 
 
 def comment_text(text: str) -> str:
@@ -73,9 +72,9 @@ int {name}_step(int step, const void *weights, void *arena, void *state, const v
 
 
 def _describe(macro: str, slot: str, label: str, value: Value) -> str:
-    c_type = _C_TYPES.get(value.dtype.name, f"{value.dtype.name}_t")
+    kind = "_Float16" if value.dtype == "float16" else c_type(value.dtype)
     lines = [
-        f"/* {slot} is {comment_text(label)}: {c_type}, shape {list(value.shape)} */",
+        f"/* {slot} is {comment_text(label)}: {kind}, shape {list(value.shape)} */",
         f"#define {macro}_ELEMENTS {value.size}",
         f"#define {macro}_BYTES {value.nbytes}",
     ]

@@ -7,10 +7,11 @@ import numpy as np
 
 from edgewright.ir.graph import Array
 from edgewright.kernels.epilogue import Group, Output
+from edgewright.kernels.folds import fold_along
 from edgewright.kernels.frame import Frame, aligned
 from edgewright.kernels.panels import Panels
 from edgewright.kernels.registry import kernel
-from edgewright.kernels.rows import all_floats, each_row, lanes_of, loads, sum_along
+from edgewright.kernels.rows import all_floats, each_row, lanes_of, loads
 from edgewright.kernels.strided import contiguous, operands, placed, reads_views
 from edgewright.kernels.tile import Right, accumulate, choose_tile, tiles
 from edgewright.kernels.transpose import turned
@@ -99,7 +100,7 @@ def _dots(f: Frame, a: View, b: View) -> Iterator[tuple[tuple[Index, ...], list[
     """With a column or two, a tile would leave most lanes empty, so the lanes run along the sum."""
 
     def dot(row: Pointer, column: Pointer) -> Vec:
-        return sum_along(f, a.shape[-1], lambda at, n: f.load(row + at, n) * f.load(column + at, n))
+        return fold_along(f, "sum", a.shape[-1], lambda at, n: f.load(row + at, n) * f.load(column + at, n))
 
     shape = (*a.shape[:-1], b.shape[-1])
     for index in each_row(f, shape, math.prod(shape) * a.shape[-1] / f.lanes):

@@ -5,9 +5,10 @@ import math
 from edgewright.ir.graph import Node, Value
 from edgewright.ir.rewrite import Op, remake, rule
 from edgewright.kernels.epilogue import Group, Output
+from edgewright.kernels.folds import fold_along, fold_down
 from edgewright.kernels.frame import Frame, aligned
 from edgewright.kernels.registry import kernel, lowering
-from edgewright.kernels.rows import CHAINS, all_floats, each_row, lanes_of, loads, sum_along, sum_down
+from edgewright.kernels.rows import CHAINS, all_floats, each_row, lanes_of, loads
 from edgewright.kernels.view import View
 from edgewright.simd.builder import Vec
 from edgewright.simd.code import Span
@@ -24,13 +25,13 @@ def _statistics(f: Frame, node: Node, row: Pointer, length: int) -> tuple[Vec | 
     """A run's mean, unless the norm leaves it in, and the inverse of its deviation."""
     centre = None
     if node.op != "rms_norm":
-        centre = sum_along(f, length, lambda at, lanes: f.load(row + at, lanes)) / length
+        centre = fold_along(f, "sum", length, lambda at, lanes: f.load(row + at, lanes)) / length
 
     def square(at: Index, lanes: int) -> Vec:
         deviation = _less(f.load(row + at, lanes), centre)
         return deviation * deviation
 
-    return centre, _inverse_deviation(f, sum_along(f, length, square) / length, node)
+    return centre, _inverse_deviation(f, fold_along(f, "sum", length, square) / length, node)
 
 
 def _less(x: Vec, centre: Vec | None) -> Vec:
@@ -80,7 +81,9 @@ def _normalise_image(f: Frame, node: Node, image: View, out: Output, means: Poin
             return [deviation * deviation for deviation in deviations] if squares else values
 
         f.store(
-            (factors if squares else means) + start, sum_down(f, pixels, len(f.counts(count)), terms), count
+            (factors if squares else means) + start,
+            fold_down(f, "sum", pixels, len(f.counts(count)), terms),
+            count,
         )
 
     for target in (means, factors):

@@ -109,8 +109,11 @@ def suppress(f: Frame, group: Group) -> None:
     for row in f.loop(*f.split(images * classes, images * classes * size)):
         own, corners = f.hold(scores + row * size), f.hold(boxes + row // classes * (4 * size))
         count, kept = f.counter(0), f.counter(0)
-        for i in f.loop(0, size):
-            f.line(f"if ({own[i]} > {floor[0]}) {left}[{count}++] = {i};")
+        for start, lanes in f.chunks(size, f.lanes):
+            above = f.op("where", f.op("less", f.splat(floor[0]), f.load(own + start, lanes)), 1.0, 0.0)
+            with f.block(f"if ({f.total('max', above)} > 0)"):
+                for i in f.loop(start, start + lanes):
+                    f.line(f"if ({own[i]} > {floor[0]}) {left}[{count}++] = {i};")
         with f.block(f"for (; {count} && {kept} < {limit[0]} && {kept} < {bound}; {kept}++)"):
             best, before = f.declare("ptrdiff_t", left[0]), f.let(count)
             for i in f.loop(1, before):

@@ -1,14 +1,11 @@
 """What the kernels that work row by row share."""
 
-import functools
-import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from edgewright.ir.graph import Node, Shape
 from edgewright.kernels.frame import Frame
-from edgewright.kernels.reduce import BLOCK
 from edgewright.simd.builder import Vec
 from edgewright.simd.index import Index, Pointer
 
@@ -32,28 +29,3 @@ def lanes_of(f: Frame, start: Index, count: int) -> list[tuple[Index, int]]:
 
 def loads(f: Frame, source: Pointer, count: int) -> list[Vec]:
     return [f.load(source + at, lanes) for at, lanes in lanes_of(f, 0, count)]
-
-
-def sum_down(
-    f: Frame, rows: int, vectors: int, terms: Callable[[Index], list[Vec]], first: Index = 0
-) -> list[Vec]:
-    """The sums of `terms(row)`, lane by lane. Long sums go in blocks, which keeps their rounding small."""
-    totals = [f.splat(0) for _ in range(vectors)]
-    blocks = rows > 2 * BLOCK
-    for row, height in f.chunks(rows, BLOCK if blocks else 1):
-        parts = sum_down(f, height, vectors, terms, first + row) if blocks else terms(first + row)
-        for total, part in zip(totals, parts, strict=True):
-            total.set(total + part)
-    return totals
-
-
-def sum_along(f: Frame, length: int, term: Callable[[Index, int], Vec]) -> Vec:
-    """The sum of `term(start, lanes)` over a run, in every lane."""
-    width = CHAINS * f.lanes
-    whole, rest = divmod(length, width)
-
-    def terms(start: Index, count: int) -> list[Vec]:
-        return [f.first(term(at, lanes), lanes, 0) for at, lanes in lanes_of(f, start, count)]
-
-    parts = sum_down(f, whole, CHAINS, lambda row: terms(row * width, width)) if whole else []
-    return f.splat(f.total("sum", functools.reduce(operator.add, parts + terms(whole * width, rest))))

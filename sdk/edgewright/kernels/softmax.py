@@ -1,27 +1,25 @@
-"""Softmax along any axis."""
+"""Softmax along any axis, and its logarithm along the last."""
 
-import functools
 import math
 
+from edgewright.ir.graph import Node
 from edgewright.kernels.epilogue import Group, Output
+from edgewright.kernels.folds import fold_along, fold_down
 from edgewright.kernels.frame import Frame, aligned
-from edgewright.kernels.reduce import Reducer
+from edgewright.kernels.reduce import columns
 from edgewright.kernels.registry import kernel
-from edgewright.kernels.rows import CHAINS, all_floats, each_row, lanes_of, loads, sum_along, sum_down
+from edgewright.kernels.rows import CHAINS, all_floats, each_row, loads
 from edgewright.simd import maths
 from edgewright.simd.builder import Vec
 from edgewright.simd.index import Index, Pointer
+from edgewright.simd.logarithm import log1p
 
 CYCLES = 10  # for each vector
 
 
 def largest(f: Frame, source: Pointer, length: int) -> Vec:
     """It may drop a NaN, which still reaches the sum."""
-    tops = [f.splat(-math.inf) for _ in f.counts(min(length, CHAINS * f.lanes))]
-    for start, count in f.chunks(length, CHAINS * f.lanes):
-        for top, (at, lanes) in zip(tops, lanes_of(f, start, count), strict=False):
-            top.set(f.op("max", top, f.first(f.load(source + at, lanes), lanes, -math.inf)))
-    return f.splat(f.total("max", functools.reduce(functools.partial(f.op, "max"), tops)))
+    return fold_along(f, "max", length, lambda at, lanes: f.load(source + at, lanes), nans=False)
 
 
 def exponentiate(f: Frame, source: Pointer, target: Pointer, length: int, top: Vec) -> Vec:
@@ -32,7 +30,7 @@ def exponentiate(f: Frame, source: Pointer, target: Pointer, length: int, top: V
         f.store(target + at, [result])
         return result
 
-    return sum_along(f, length, power)
+    return fold_along(f, "sum", length, power)
 
 
 def _along_rows(f: Frame, out: Output) -> None:
@@ -54,7 +52,7 @@ def _down_columns(f: Frame, out: Output, axis: int) -> None:
 
     def column(index: tuple[Index, ...], count: int) -> None:
         first = f.hold(source.at(*index[:axis], 0, *index[axis:]))
-        tops = Reducer(f, "max").columns(first, length, stride, count)
+        tops = columns(f, "max", first, length, stride, count)
 
         def terms(row: Index) -> list[Vec]:
             pairs = zip(loads(f, first + row * stride, count), tops, strict=True)
@@ -62,7 +60,7 @@ def _down_columns(f: Frame, out: Output, axis: int) -> None:
             f.store(powers + row * width, results)
             return results
 
-        factors = [1 / total for total in sum_down(f, length, len(tops), terms)]
+        factors = [1 / total for total in fold_down(f, "sum", length, len(tops), terms)]
         for row in f.loop(0, length):
             pairs = zip(loads(f, powers + row * width, count), factors, strict=True)
             out.store((*index[:axis], row, *index[axis:]), [power * factor for power, factor in pairs], count)
@@ -78,3 +76,30 @@ def softmax(f: Frame, group: Group) -> None:
         _along_rows(f, out)
     else:
         _down_columns(f, out, node.attrs["axis"])
+
+
+def _takes_log(node: Node) -> bool:
+    return all_floats(node) and node.attrs["axis"] == node.output.rank - 1
+
+
+@kernel("log_softmax", when=_takes_log, fuses=True)
+def log_softmax(f: Frame, group: Group) -> None:
+    """The largest elements' ones are counted apart, or they would round away what the others add."""
+    x, out = group.nodes[0].inputs[0], Output.of(f, group)
+
+    def write(index: tuple[Index, ...], row: Pointer, length: int) -> None:
+        top = largest(f, row, length)
+
+        def ones(at: Index, lanes: int) -> Vec:
+            return f.op("where", f.op("equal", f.load(row + at, lanes), top), 1.0, 0.0)
+
+        def rest(at: Index, lanes: int) -> Vec:
+            shifted = f.load(row + at, lanes) - top
+            return f.op("where", f.op("equal", shifted, 0.0), 0.0, maths.exp_negative(shifted))
+
+        total = log1p(fold_along(f, "sum", length, ones) - 1 + fold_along(f, "sum", length, rest))
+        for start, count in f.chunks(length, CHAINS * f.lanes):
+            out.store((*index, start), [each - top - total for each in loads(f, row + start, count)], count)
+
+    for index in each_row(f, x.shape[:-1], CYCLES * x.size / f.lanes):
+        write(index, f.hold(f.view(x).at(*index)), x.shape[-1])

@@ -6,20 +6,21 @@ A value reaches scratch memory only where it is used twice, broadcast, or read t
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
 from edgewright.ir.graph import Node, Shape, Value, ancestors
+from edgewright.kernels import reduce
 from edgewright.kernels.copies import copy
 from edgewright.kernels.custom.addressing import strided, transfer
 from edgewright.kernels.elementwise import sweep
 from edgewright.kernels.epilogue import Group, Output, uniform
+from edgewright.kernels.folds import fold_along
 from edgewright.kernels.frame import Frame
 from edgewright.kernels.matmul import Panel, Product
 from edgewright.kernels.panels import Panels
-from edgewright.kernels.reduce import Reducer
 from edgewright.kernels.rows import CHAINS
 from edgewright.kernels.scalar import Scalar, Scalars
 from edgewright.kernels.strided import contiguous
@@ -29,18 +30,7 @@ from edgewright.kernels.view import VIEW_OPS, View, dense_strides
 from edgewright.language.places import Place
 from edgewright.language.trace import Trace, results
 from edgewright.simd.builder import Vec
-from edgewright.simd.index import Index, Pointer
-
-
-class _Along(Reducer):
-    """Reduces elements as they are computed. A pointer is only their position in the row."""
-
-    def __init__(self, f: Frame, kind: str, term: Callable[[Index, int], Vec]) -> None:
-        super().__init__(f, kind)
-        self.term = term
-
-    def load(self, source: Pointer, count: int) -> Vec:
-        return self.term(source.offset, count)
+from edgewright.simd.index import Index
 
 
 class Values:
@@ -224,7 +214,7 @@ class Values:
         if axis < x.rank - 1:
             source = self._rows(x)
             for index, count in f.split_loops(target.shape, 0, CHAINS * f.lanes):
-                totals = Reducer(f, kind).columns(source.at(*index), length, source.strides[axis], count)
+                totals = reduce.columns(f, kind, source.at(*index), length, source.strides[axis], count)
                 f.store(target.at(*index), totals, count)
             return
         if self._group(x).anchor:
@@ -240,7 +230,7 @@ class Values:
             return vector
 
         for row in f.loops(x.shape[:-1]):
-            total = _Along(f, kind, functools.partial(term, row)).run(Pointer("", x.dtype), length)
+            total = fold_along(f, kind, length, functools.partial(term, row))
             f.store(target.at(*row), [total], 1)
         if keep:
             self.views[x] = keep
