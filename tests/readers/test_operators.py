@@ -186,6 +186,7 @@ def test_the_long_tail():
     }
     for options in (
         "",
+        ", sampling_ratio=2, spatial_scale=1.4",
         ', mode="max", sampling_ratio=2',
         ', coordinate_transformation_mode="output_half_pixel"',
     ):

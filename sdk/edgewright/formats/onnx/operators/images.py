@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from operator import and_, mul
+from operator import add, and_, mul
 
 import numpy as np
 
@@ -210,7 +210,21 @@ def roi_align(
             return taken.choose(best, -np.inf)
         return (counts[0] & counts[1]).choose(_sample(x, leading, taps) / (samples[0] * samples[1]), 0)
 
-    return index_map((images.size, x.shape[1], *bins), element, most, "max" if mode == "max" else "sum")
+    if mode == "max" or not 0 < sampling_ratio <= 3:
+        return index_map((images.size, x.shape[1], *bins), element, most, "max" if mode == "max" else "sum")
+    pixels = m.move_axis(x, 1, -1)
+
+    def average(roi: Term, row: Term, column: Term, channel: Term) -> Term:
+        """With the channels innermost, each bin's places and weights are worked out once."""
+        axes: list[Taps] = [[], []]
+        for (axis, cell), sample in itertools.product(enumerate((row, column)), range(sampling_ratio)):
+            taps, counts, samples = along(roi, axis, cell, Term(constant(sample)))
+            last = x.shape[2 + axis] - 1
+            axes[axis] += [(i.min(last).to(np.int64), counts.choose(w / samples, 0)) for i, w in taps]
+        image, corners = checked(at(images, roi), x.shape[0]), itertools.product(*axes)
+        return reduce(add, (at(pixels, image, i, j, channel) * (a * b) for (i, a), (j, b) in corners))
+
+    return m.move_axis(index_map((images.size, *bins, x.shape[1]), average), -1, 1)
 
 
 @onnx_op("MaxRoiPool")
