@@ -19,3 +19,7 @@ class UnsupportedError(InputError):
 
 class NewerFormatError(InputError):
     """A later Edgewright wrote the file."""
+
+
+class MisreadError(EdgeError):
+    """The model, as it was read, differs from its source."""

@@ -53,3 +53,19 @@ def test_one_for_another_board_says_so(store, tmp_path):
     write_installer(toy(board=board), tmp_path / "other.run")
     done = install(tmp_path / "other.run", store, home=tmp_path)
     assert done.returncode == 2 and f"for board {board}" in done.stderr and not store.exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("features", "refused"),
+    [("fp asimd crc32", False), ("half vfp edsp neon vfpv4 idiva", False), ("half vfp edsp", True)],
+)
+def test_a_32_bit_one_takes_a_64_bit_kernel(tmp_path, features, refused):
+    """As Raspberry Pi OS has on a Pi 4. Only the script's checks run, on a stand-in cpuinfo."""
+    write_installer(toy(board="rpi4-32bit"), tmp_path / "whole.run")
+    script = (tmp_path / "whole.run").read_bytes().partition(b"\nrunner=")[0].decode()
+    checks = script[script.index("while read") :].replace("/proc/cpuinfo", "cpuinfo")
+    (tmp_path / "checks").write_text(f'fail() {{ echo "$1"; exit 2; }}\n{checks}')
+    (tmp_path / "cpuinfo").write_text(f"processor\t: 0\nFeatures\t: {features}\n")
+    done = install("checks", home=tmp_path)
+    assert (done.returncode, "lacks neon" in done.stdout) == (2 * refused, refused)

@@ -60,3 +60,10 @@ def test_a_device_that_is_off_by_a_tenth_is_refused(local):
 
     with pytest.raises(ew.EdgeError, match="wrong answer"):
         local.deploy(Package.temporary(fill))
+
+
+def test_an_index_that_cannot_be_checked_is_named():
+    graph = mixed(0, 200).graph
+    model = ew.load(Graph(graph.inputs, {"sign": apply("less", graph.outputs["y"], constant(0, np.float32))}))
+    (note,) = ew.build(model, verify=False).manifest.notes
+    assert "'sign'" in note and "self-check leaves it out" in note

@@ -1,5 +1,6 @@
 import ctypes
 import platform
+import re
 import subprocess
 import zlib
 from dataclasses import replace
@@ -10,12 +11,13 @@ import onnx
 import pytest
 
 import edgewright as ew
+from edgewright.build.cpu_check import with_cpu_check
 from edgewright.build.embedding import c_name
 from edgewright.build.toolchain import compile_c, find_toolchain
 from edgewright.devices.emulator import emulator_command
 from edgewright.ir import Graph, Quant, placeholder
 from edgewright.ir.elementwise import convert
-from edgewright.targets.boards import find_board, host_board
+from edgewright.targets.boards import find_board, host_board, host_machine, known_boards, misfit
 from small_models import DIGITS, DIGITS_DATA, assert_close, dense, digit_samples, in_onnxruntime, parse
 
 APP = Path(__file__).with_name("two_models.c")
@@ -128,6 +130,7 @@ int main(void) {
     [
         ("rpi5", "rpi4", "atomics"),
         ("x86-64-v3", "x86-64", "fma"),
+        ("x86-64-avxvnni", "x86-64-v3", "avx_vnni"),
         ("bpi-f3", "visionfive2", "with v"),
         ("bpi-f3", "riscv64-v", "256-bit"),
     ],
@@ -141,9 +144,17 @@ def test_a_library_refuses_an_older_cpu_without_being_asked(tmp_path, board, old
     tools = replace(tools, link=(str(library), *tools.link), stamp=library.read_bytes().hex())
     sources = {"main.c": UNWARY_APP, **{path.name: path for path in headers}}
     app = compile_c(sources, older, "program", toolchain=tools)
-    said = [subprocess.check_output([*emulator_command(cpu), app]) for cpu in (board, older)]
-    assert said[0] == b"statuses 0 and 0"
-    assert lacks.encode() in said[1]
+    assert lacks.encode() in subprocess.check_output([*emulator_command(older), app])
+    if board.emulator or not misfit(host_machine(), board.arch, board.features):
+        launcher = emulator_command(board) if board.emulator else []
+        assert subprocess.check_output([*launcher, app]) == b"statuses 0 and 0"
+
+
+def test_the_cpu_check_knows_every_boards_features():
+    for board in known_boards().values():
+        checked = set(re.findall(r"a CPU with (\w+)", with_cpu_check("model", "", board)["model_cpu.c"]))
+        # The kernel sets its bit for "v" only for version 1.0, which holds zve64d.
+        assert checked >= set(board.features) - {"zve64d"} or board.os == "none", board.name
 
 
 @pytest.mark.slow
@@ -187,7 +198,9 @@ def test_names_stay_text(tmp_path):
 
 def test_the_header_gives_the_scales(tmp_path):
     x = placeholder([4], quant=Quant.of(0.125, -3))
-    ew.export_c(ew.load(Graph({"x": x}, {"y": convert(x, None)})), tmp_path)
+    model, stages = ew.load(Graph({"x": x}, {"y": convert(x, None)})), []
+    ew.export_c(model, tmp_path, progress=lambda stage, done, total: stages.append(stage))
+    assert stages[-1] == "Generating C"
     header = (tmp_path / "model.h").read_text()
     assert "MODEL_INPUT_0_SCALE 1.25000000e-01f" in header
     assert "MODEL_INPUT_0_ZERO (-3)" in header

@@ -70,7 +70,7 @@ def test_a_ranking_of_near_ties_is_left_to_real_samples(device):
     model = ew.load(parse(text, w=random.normal(size=(64, 4000)).astype(np.float32), k=np.int64([2000])))
     package = ew.build(model)
     assert package.manifest.unchecked == ("order",)
-    assert "'order' turns on near-ties" in package.manifest.notes[0]
+    assert "'order' may turn on near-ties" in package.manifest.notes[0]
     device.deploy(package).close()
     seeded = ew.verify(package, device, model)
     assert [verdict.name for verdict in seeded.comparison.verdicts] == ["s", "best"]

@@ -17,7 +17,7 @@ from edgewright.build.selfcheck import SelfCheck, is_mixed
 from edgewright.build.toolchain import compile_c, find_toolchain
 from edgewright.build.tuning import Tuning, read_tunings, tuning_path
 from edgewright.codegen.library import Library
-from edgewright.errors import EdgeError, InputError
+from edgewright.errors import InputError, MisreadError
 from edgewright.files import Content, StrPath, user_path, write_file
 from edgewright.formats.images import Images
 from edgewright.kernels.choices import Choices
@@ -110,7 +110,7 @@ def _from_source(model: Model, own: SelfCheck) -> SelfCheck:
     criteria = without(model.criteria, own.unchecked)
     answer, comparison = model.source.judge(criteria, list(map(model.source_inputs, own.inputs)), own.outputs)
     if not comparison.ok:
-        raise EdgeError(
+        raise MisreadError(
             f"As it was read, {model.name} differs from {answer.runtime} on seeded inputs: "
             f"{comparison.summary}. `edge verify` names the layer. If the model is only meant for real "
             "inputs, pass --no-verify, and check it with --data."
@@ -128,10 +128,11 @@ def export_c(
     weights: Weights = "embed",
     tuning: Tuning | StrPath | None = None,
     verify: bool = True,
+    progress: Progress | None = None,
 ) -> list[Path]:
     """Writes C99 sources and a CMake file, with the weights in the C or in a file to map."""
     board = find_board(board)
-    library = _generate(_as_model(model, name), board, threads, weights, tuning, verify)
+    library = _generate(_as_model(model, name), board, threads, weights, tuning, verify, progress or silent)
     cmake = user_path(folder) / "CMakeLists.txt"
     text = cmake_file(library.name, board, weights == "embed")
     if cmake.is_file() and not cmake.read_bytes().startswith(text.splitlines()[0].encode()):
@@ -155,6 +156,7 @@ def export_library(
     toolchain: StrPath = "zig",
     tuning: Tuning | StrPath | None = None,
     verify: bool = True,
+    progress: Progress | None = None,
 ) -> list[Path]:
     """Writes a static (.a) or a shared (.so) library, with its headers beside it."""
     board, path = find_board(board), user_path(path)
@@ -163,8 +165,9 @@ def export_library(
     if board.os == "none" and path.suffix.lower() != ".a":
         raise InputError(f"Board {board.name} cannot load a shared library. End the name in .a.")
     tools = find_toolchain(board, toolchain)
-    library = _generate(_as_model(model, name), board, threads, weights, tuning, verify)
+    library = _generate(_as_model(model, name), board, threads, weights, tuning, verify, progress or silent)
     sources = c_sources(library, board, weights == "embed")
+    (progress or silent)("Compiling", 0, 0)
     built = compile_c(
         {**sources, **(weights_to_compile(library, board) if weights == "embed" else {})},
         board,
@@ -184,11 +187,14 @@ def _generate(
     weights: Weights,
     tuning: Tuning | StrPath | None,
     verify: bool,
+    progress: Progress,
 ) -> Library:
     if weights not in ("embed", "file"):
         raise InputError(f"weights must be 'embed' or 'file', not {weights!r}.")
     if verify and not model.quantization:
+        progress("Checking against the source model", 0, 0)
         _from_source(model, _own_check(model))
+    progress("Generating C", 0, 0)
     threads = thread_count(threads, board)
     return generate_for(model.graph, board, threads, c_name(model.name), tuned(model, board, threads, tuning))
 

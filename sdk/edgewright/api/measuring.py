@@ -141,7 +141,7 @@ def _verify(session: RemoteSession, model: Model | None, data: Any, progress: Pr
 
 
 def _peak(device: Device, session: RemoteSession, progress: Progress) -> Peak | None:
-    if session.board is None:
+    if session.board is None or "zig_target" not in session.board.compile:
         return None
     progress("Measuring the roofline", 0, 0)
     manifest = session.package.manifest

@@ -3,7 +3,7 @@
 from edgewright.codegen.source import ARGUMENTS
 from edgewright.targets.boards import Board
 
-# Where each feature's bit is: in a word from the kernel; or, on x86, in CPUID's leaf and register.
+# Where each feature's bit is: in a word from the kernel; or, on x86, in CPUID's leaf, subleaf and register.
 _KERNEL_BITS = {
     ("aarch64", "AT_HWCAP"): {"asimd": 1, "atomics": 8, "asimdhp": 10, "asimdrdm": 12, "asimddp": 20},
     ("aarch64", "AT_HWCAP2"): {"i8mm": 13},
@@ -11,9 +11,10 @@ _KERNEL_BITS = {
     ("riscv64", "AT_HWCAP"): {letter: ord(letter) - ord("a") for letter in "mafdcv"},
 }
 _X86_BITS = {
-    (1, "c"): {"fma": 12, "movbe": 22, "f16c": 29},
-    (7, "b"): {"avx2": 5, "bmi2": 8, "avx512f": 16, "avx512dq": 17, "avx512bw": 30, "avx512vl": 31},
-    (7, "c"): {"avx512_vnni": 11},
+    (1, 0, "c"): {"fma": 12, "movbe": 22, "f16c": 29},
+    (7, 0, "b"): {"avx2": 5, "bmi2": 8, "avx512f": 16, "avx512dq": 17, "avx512bw": 30, "avx512vl": 31},
+    (7, 0, "c"): {"avx512_vnni": 11},
+    (7, 1, "a"): {"avx_vnni": 4},
 }
 
 _SOURCE = """\
@@ -78,9 +79,12 @@ def _tests(name: str, board: Board) -> tuple[str, list[str]]:
     include, lines = "", []
     if board.arch == "x86_64" and board.features:
         include, lines = "#include <cpuid.h>\n", ["unsigned a, b, c, d;"]
-        for (leaf, register), bits in _X86_BITS.items():
+        for (leaf, subleaf, register), bits in _X86_BITS.items():
             if tests := refusal(register, bits):
-                lines += [f"if (!__get_cpuid_count({leaf}, 0, &a, &b, &c, &d)) b = c = 0;", *tests]
+                lines += [
+                    f"if (!__get_cpuid_count({leaf}, {subleaf}, &a, &b, &c, &d)) a = b = c = 0;",
+                    *tests,
+                ]
     elif board.os == "linux":
         include = "#include <sys/auxv.h>\n"
         for (arch, word), bits in _KERNEL_BITS.items():

@@ -9,7 +9,7 @@ import numpy as np
 
 from edgewright.build.runner import RUNNER_FLAGS, plan_files, runner_sources
 from edgewright.build.runtimes import Job, find_runtime
-from edgewright.build.selfcheck import SelfCheck
+from edgewright.build.selfcheck import ANYTHING, SelfCheck
 from edgewright.build.toolchain import Toolchain, compile_c
 from edgewright.ir import Graph, Value
 from edgewright.ir.interface import caller_tensors
@@ -18,7 +18,7 @@ from edgewright.package import RUNNER, Manifest, Tensor, seal
 from edgewright.targets.boards import Board
 
 _UNCHECKED = (
-    "On seeded inputs, output {!r} turns on near-ties, so the self-check leaves it out. "
+    "On seeded inputs, output {!r} may turn on near-ties, so the self-check leaves it out. "
     "Check it on real samples with `edge verify --data`."
 )
 
@@ -48,6 +48,7 @@ def assemble(
         options=payload.options,
     )
     write_files(folder, {**payload.files, **plan}, runtime, board, job.toolchain)
+    left_out = [n for n, allowed in zip(outputs, tolerances, strict=True) if allowed == ANYTHING]
     manifest = Manifest(
         name=name,
         runtime=runtime,
@@ -65,7 +66,7 @@ def assemble(
         arena_bytes=payload.arena_bytes,
         state_bytes=payload.state_bytes,
         macs=sum(map(macs, graph.nodes)),
-        notes=(*graph.notes, *payload.notes, *map(_UNCHECKED.format, check.unchecked)),
+        notes=(*graph.notes, *payload.notes, *map(_UNCHECKED.format, left_out)),
         unchecked=check.unchecked,
         criteria=check.criteria.to_json(),
         checked_against=check.reference,

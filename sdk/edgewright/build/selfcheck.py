@@ -16,7 +16,7 @@ HALF_TOLERANCE = 2e-2
 # This catches a broken runtime; samples judge the accuracy. It also serves where no spread is known.
 INEXACT_TOLERANCE = 0.25
 SPREAD_MARGIN = 2.5
-_ANYTHING = 1e300
+ANYTHING = 1e300
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class SelfCheck:
         # An index may flip with a rounding, and then by any amount.
         discrete = value.dtype.kind != "f" and not value.quant
         if name in self.unchecked or (discrete and share > FLOAT_TOLERANCE):
-            return _ANYTHING
+            return ANYTHING
         if discrete or (value.quant and share < INEXACT_TOLERANCE):
             return 0.0
         numbers = np.stack([run[name] for run in self.outputs]).astype(np.float64)

@@ -28,7 +28,7 @@ case $root in -*) fail "usage: sh $0 [FOLDER]" 2 ;; esac
 [ $(wc -c < "$0") -eq {size:<12} ] || fail "this installer is damaged; copy it again" 2
 [ -e {loader} ] || fail "this is for board $board, whose programs this system cannot start" 2
 while read -r line; do
-    case $line in flags*:* | Features*:*)
+    case $line in {skipped}flags*:* | Features*:*)
         for feature in {features}; do
             case "$line " in
                 *" $feature "*) ;;
@@ -68,6 +68,8 @@ def write_installer(
             root=shell_folder("~/.edgewright" if remote_dir is None else remote_dir),
             loader=LOADERS[manifest.arch],
             features=shlex.join(manifest.features),
+            # A 64-bit kernel names them in its own way, and its CPU has all the 32-bit ones.
+            skipped='Features*:*" asimd"*) break ;; ' if manifest.arch == "armhf" else "",
             runner_sha256=package.files[RUNNER].sha256,
             runner_padded_sha256=hashlib.sha256(runner).hexdigest(),
             block=_BLOCK,

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from edgewright.build.selfcheck import FLOAT_TOLERANCE
 from edgewright.errors import EdgeError
 from edgewright.quantize.criteria import (
     Criteria,
@@ -19,7 +20,6 @@ from edgewright.quantize.criteria import (
 
 __all__ = ["Comparison", "Criteria", "Verdict", "compare"]
 
-FLOAT_TOLERANCE = 1e-4  # of the part's largest value
 # A budget holds on the samples that it was measured on. Others scatter around it, and a few scatter more.
 # A rare input also lies beyond what calibration saw, so the noisiest run in every 16 is left out.
 MANY_RUNS, SLACK_DB, FEW_RUNS_SLACK_DB = 16, 3.0, 6.0

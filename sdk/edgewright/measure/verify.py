@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from edgewright.build.selfcheck import FLOAT_TOLERANCE
 from edgewright.errors import EdgeError
 from edgewright.ir import Array
-from edgewright.measure.compare import FLOAT_TOLERANCE, Comparison
+from edgewright.measure.compare import Comparison
 from edgewright.measure.source import Arrays, Source
 from edgewright.quantize.criteria import decibels, differences, signal_power
 
