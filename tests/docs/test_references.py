@@ -49,6 +49,14 @@ def test_the_readme_lists_every_page():
     assert {f"docs/{page.name}" for page in PAGES[1:]} <= set(links(PAGES[0]))
 
 
+def test_the_readme_quotes_the_measured_speed():
+    measured = re.findall(
+        r"^\| (fp32|int8) \| 1 \| (\S+) \| (\S+) \|", (ROOT / "docs/speed.md").read_text(), re.M
+    )
+    assert len(measured) == 2
+    assert re.findall(r"^\| (fp32|int8) \| (\S+) \| (\S+) \|", PAGES[0].read_text(), re.M) == measured
+
+
 @each_page
 def test_files_of_the_repository_exist(page):
     named = re.findall(
