@@ -268,3 +268,10 @@ def test_a_query_that_two_masks_hide_every_key_from():
     check(
         {"masks": Example(nodes, q=normal(1, 2, 4, 8), k=normal(1, 2, 8, 4), v=normal(1, 2, 4, 8), **masks)}
     )
+
+
+def test_log_softmax_along_each_axis():
+    x = normal(2, 5, 3, 37) * 9
+    examples = {axis: Example(f"y = LogSoftmax <axis={axis}> (x)", x=x) for axis in (0, 1, -1)}
+    examples["image"] = Example("c = Conv(x, W) y = LogSoftmax <axis=1> (c)", x=x, W=normal(21, 5, 1, 1))
+    check(examples)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from edgewright.ir.elementwise import div, exp, sub
+from edgewright.ir.elementwise import add, div, exp, floor, log1p, sub
 from edgewright.ir.graph import Array, DType, Shape, Value
 from edgewright.ir.movement import axis_of
 from edgewright.ir.operator import Type, apply, composite, core
@@ -60,3 +60,19 @@ def _softmax(x: Value, axis: int) -> Value:
 
 def softmax(x: Value, axis: int) -> Value:
     return apply("softmax", x, axis=axis_of(x, axis))
+
+
+def log_of_sum(powers: Value, axes: Shape) -> Value:
+    """A softmax's sum is 1 and a little, and the little is lost unless it is summed apart from the 1."""
+    ones = floor(powers)
+    return log1p(add(reduce(sub(powers, ones), "sum", axes), sub(reduce(ones, "sum", axes), 1)))
+
+
+@composite("log_softmax")
+def _log_softmax(x: Value, axis: int) -> Value:
+    shifted = sub(x, reduce(x, "max", [axis]))
+    return sub(shifted, log_of_sum(exp(shifted), (axis,)))
+
+
+def log_softmax(x: Value, axis: int) -> Value:
+    return apply("log_softmax", x, axis=axis_of(x, axis))

@@ -17,7 +17,7 @@ from edgewright.passes.movement import keeps_order, moves_freely
 
 IMAGE_OPERATORS = ("conv", "conv_transpose", "pool", "average_pool", "instance_norm")
 _BY_AXIS = {"pad": "pads", "slice": "ranges", "resize": "samplings"}  # the attribute with an item an axis
-_ON_AXES = ("concat", "softmax", "gather", "reduce", "mean")
+_ON_AXES = ("concat", "softmax", "log_softmax", "gather", "reduce", "mean")
 _Group = tuple[list[int], list[int]]  # axes before a reshape, and the axes after it that hold their elements
 
 

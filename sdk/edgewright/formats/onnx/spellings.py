@@ -59,6 +59,7 @@ _RENAMED = {op: op.capitalize() for op in f"{_SAME} floor ceil equal less sigmoi
     "hard_swish": "HardSwish",
     "hard_sigmoid": "HardSigmoid",
     "softmax": "Softmax",
+    "log_softmax": "LogSoftmax",
 }
 
 

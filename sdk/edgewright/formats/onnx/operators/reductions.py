@@ -11,7 +11,7 @@ from edgewright.formats.onnx.registry import integers, onnx_op, real_type
 from edgewright.ir import elementwise as e
 from edgewright.ir import movement as m
 from edgewright.ir.graph import Value
-from edgewright.ir.reductions import mean, reduce, softmax
+from edgewright.ir.reductions import log_of_sum, log_softmax, mean, reduce, softmax
 
 Reduction = Callable[[Value, list[int]], Value]
 
@@ -80,16 +80,8 @@ def _softmax_terms(x: Value) -> Value | None:
 
 @onnx_op("Log")
 def log(x: Value) -> Value:
-    """A softmax's sum is 1 and a little, and the little is lost unless it is summed apart from the 1."""
-    if not (powers := _softmax_terms(x)):
-        return e.log(x)
-    axes, ones = x.producer.attrs["axes"], e.floor(powers)
-    return e.log1p(e.add(total(e.sub(powers, ones), axes), e.sub(total(ones, axes), 1)))
-
-
-def _log_softmax(x: Value, axis: int) -> Value:
-    shifted = e.sub(x, reduce(x, "max", [axis]))
-    return e.sub(shifted, log(total(e.exp(shifted), [axis])))
+    powers = _softmax_terms(x)
+    return log_of_sum(powers, x.producer.attrs["axes"]) if powers else e.log(x)
 
 
 def _hardmax(x: Value, axis: int) -> Value:
@@ -110,5 +102,5 @@ def _along_axis(name: str, meaning: Callable[[Value, int], Value]) -> None:
 
 
 _along_axis("Softmax", softmax)
-_along_axis("LogSoftmax", _log_softmax)
+_along_axis("LogSoftmax", log_softmax)
 _along_axis("Hardmax", _hardmax)
