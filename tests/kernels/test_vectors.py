@@ -87,6 +87,18 @@ def test_activations_keep_nans(isa):
 
 
 @every_isa
+def test_log_softmax(isa):
+    cases, wanted = Cases(0), []
+    for shape, axis in [((3, 1000), 1), ((20, 5, 7), 2), ((1, 1), 1), ((9, 33), 0)]:
+        array = (cases.normal(*shape) * 8).round()  # so that some rows have two largest
+        array.flat[1::5] = -np.inf  # masked
+        cases.output(apply("log_softmax", cases.input(array), axis=axis), str(shape))
+        wanted.append(array - np.logaddexp.reduce(array.astype(np.longdouble), axis, keepdims=True))
+    for (name, got, _), want in zip(cases.results(isa), wanted, strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-13, err_msg=name)
+
+
+@every_isa
 def test_views_broadcasts_and_copies(isa):
     cases = Cases(2)
     for dtype in ("float32", "float32", "float32", "int8", "int16", "bool", "int64", "float64"):
