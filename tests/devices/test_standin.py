@@ -1,5 +1,6 @@
 """A whole aarch64 machine with only busybox and dropbear: no Python, no compiler and no SFTP."""
 
+import contextlib
 import json
 import os
 import random
@@ -19,6 +20,7 @@ from devices.standin import PASSWORD, StandIn
 from devices.toys import Typist, X, active, edge, toy, wide_model
 from edgewright.api.fleet import write_installer
 from edgewright.devices import probe
+from edgewright.devices.ssh.connection import SshConnection
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("standin")]
 PLAYBOOK = Path(__file__).parents[2] / "examples/ansible/rollout.yml"
@@ -55,6 +57,15 @@ def test_a_model_is_built_for_what_the_device_turns_out_to_be(board, tmp_path):
     np.testing.assert_allclose(
         np.load(tmp_path / "out.npz")["y"], expected, atol=1e-4 * np.abs(expected).max()
     )
+
+
+def test_a_command_starts_while_another_ends(board):
+    """Its dropbear then closes the new channel, about one time in five."""
+    connection = SshConnection(board.alias, board.config, False, ew.Prompts(), ew.Limits())
+    with contextlib.closing(connection):
+        for number in range(20):
+            connection.start(f"usleep {number * 1000}").close()
+            assert connection.run(f"echo {number}") == f"{number}\n".encode()
 
 
 def test_code_for_another_cpu_is_refused_before_anything_is_pushed(board):

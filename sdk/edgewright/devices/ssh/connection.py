@@ -30,6 +30,7 @@ from edgewright.files import StrPath
 from edgewright.targets.boards import Machine
 
 _MAX_JUMPS = 8
+_RETRIES = 4
 _KEEPALIVE_SECONDS = 15  # keeps an idle session through a NAT
 _LOGIN_SECONDS = 120  # a dialogue is answered inside it
 _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
@@ -224,9 +225,16 @@ class SshConnection(Connection):
 
     def open_shell(self) -> Pipe:
         with self._within_limit():
-            channel = self._transport.open_session()
-            channel.settimeout(self.limits.silence)
-            channel.exec_command("exec sh")
+            # Some dropbears, such as 2022.83, close a channel that has no command yet when another's ends.
+            for _ in range(_RETRIES):
+                with contextlib.suppress(paramiko.SSHException):
+                    return self._start_shell()
+            return self._start_shell()
+
+    def _start_shell(self) -> Pipe:
+        channel = self._transport.open_session()
+        channel.settimeout(self.limits.silence)
+        channel.exec_command("exec sh")
         return ChannelPipe(channel)
 
     def machine(self) -> Machine:
