@@ -81,6 +81,19 @@ def test_only_deploy_changes_what_is_active(edge_here):
     assert edge_here("status", "--json").json["devices"][0]["models"] == []
 
 
+def test_verify_judges_a_model_that_a_build_refuses_as_misread(edge, tmp_path):
+    onnx.save(parse("net (float[8] x) => (float[8] y) { y = mine.Twice(x) }"), tmp_path / "net.onnx")
+    (tmp_path / "wrong.py").write_text(
+        "import edgewright as ew\n"
+        "def arrangement(x, out): return x.tile((-1,)), out.tile((-1,))\n"
+        "def thrice(x, out): out[...] = 3 * x\n"
+        "kernel = ew.make(arrangement, thrice, [ew.Tensor('n')] * 2)\n"
+        "ew.register('mine.Twice', kernel, reference=lambda x: 2 * x)\n"
+    )
+    edge("build", "net.onnx", "--operators", "wrong.py", status=1)
+    assert "FAILS" in edge("verify", "net.onnx", "--operators", "wrong.py", status=1).out
+
+
 def test_inspect_counts_the_work(edge_here, tmp_path):
     onnx.save(dense(), tmp_path / "net.onnx")
     found = edge_here("inspect", "net.onnx", "--board", "rpi5", "--json").json

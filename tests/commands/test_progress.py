@@ -32,6 +32,7 @@ def model(tmp_path):
         ("convert net.onnx -o net.circle", ["Reading the model", "Writing"]),
         ("quantize net.onnx --data in.npz -o small.tflite", ["Calibrating", "Writing"]),
         ("run net.onnx -i in.npz", ["Connecting to local", "Compiling", "Running"]),
+        ("convert net.onnx --to c -o c", ["Checking against the source model", "Generating C"]),
         ("doctor", ["Trying the compiler"]),
     ],
 )
@@ -39,6 +40,11 @@ def test_a_pipe_gets_a_line_for_each_stage(edge_here, command, stages):
     done = edge_here(*command.split(), "--json")
     assert [line for line in done.err.splitlines() if line in stages] == stages
     assert done.json
+
+
+def test_verify_takes_the_build_that_is_there(edge_here):
+    assert "Generating C" in edge_here("build", "net.onnx").err
+    assert "Generating C" not in edge_here("verify", "net.onnx").err
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from edgewright.resources import resource
 from edgewright.targets.boards import find_board
 from small_models import DIGITS, assert_close, dense, in_onnxruntime, parse
 
-AWKWARD = "Zoë's modèles (v2) #1"
+AWKWARD = "Zoë's modèles (v2) #1, 100%"
 X = np.random.default_rng(0).normal(size=(1, 24)).astype(np.float32)
 SAVED = {
     "Windows line ends": lambda text: text.replace("\n", "\r\n").encode(),

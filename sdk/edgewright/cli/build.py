@@ -63,7 +63,6 @@ def _library(settings: Settings, output: Path, weights: "Weights") -> None:
     if settings.runtime not in (None, "native"):
         raise InputError(f"A library holds generated C, so it cannot use the {settings.runtime} runtime.")
     model = settings.recipe.model
-    progress("Compiling")
     files = export_library(
         model,
         output,
@@ -73,6 +72,7 @@ def _library(settings: Settings, output: Path, weights: "Weights") -> None:
         tuning=settings.tuning,
         toolchain=settings.toolchain,
         verify=not settings.no_verify,
+        progress=progress,
     )
     print_if_quantized(settings)
     report_files(files, model.graph.notes, settings.json)

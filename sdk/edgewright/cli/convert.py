@@ -51,14 +51,21 @@ def convert(
     if not to:  # so that --precision gives what the file's runtime can take
         settings = replace(settings, runtime=reader_of(check_ending(output), settings.runtime))
     model = settings.recipe.model
-    progress("Writing")
     files, notes = [output], model.graph.notes
     if to:
         board, verify = settings.board or "host", not settings.no_verify
         files = export_c(
-            model, output, board, settings.threads, weights=weights, tuning=settings.tuning, verify=verify
+            model,
+            output,
+            board,
+            settings.threads,
+            weights=weights,
+            tuning=settings.tuning,
+            verify=verify,
+            progress=progress,
         )
     else:
+        progress("Writing")
         notes += model.save(output, runtime=settings.runtime, tosa_spec=tosa_spec)
     print_if_quantized(settings)
     report_files(files, notes, settings.json)

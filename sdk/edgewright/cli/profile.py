@@ -29,8 +29,7 @@ _WIDE = 110  # a narrower terminal leaves the sizes to the report
 @click.option(
     "--seconds",
     type=click.FloatRange(0, 3600, min_open=True),
-    default=1.0,
-    help="How long to time. Default: 1.",
+    help="How long to time. Default: 1, or 20,000 runs if sooner.",
 )
 @click.option("--layers", "all_layers", is_flag=True, help=f"List every layer, not the {_SLOWEST} slowest.")
 @click.option(
@@ -47,7 +46,7 @@ _WIDE = 110  # a narrower terminal leaves the sizes to the report
 @shared(*LIMITS, *BUILDING, *CONNECTING)
 def profile(
     settings: Settings,
-    seconds: float,
+    seconds: float | None,
     all_layers: bool,
     compare: str,
     report: Path | None,
@@ -82,7 +81,7 @@ def profile(
         raise EdgeError(f"The profile fails: {'; '.join(broken)}.")
 
 
-def _measure(settings: Settings, others: list[str], seconds: float) -> Profile:
+def _measure(settings: Settings, others: list[str], seconds: float | None) -> Profile:
     from edgewright.api import measuring
     from edgewright.build.runtimes import find_runtime
     from edgewright.measure.profile import Rival

@@ -1,12 +1,21 @@
 """edge verify"""
 
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
 import click
 
 from edgewright.cli.options import BUILDING, CONNECTING, command, shared
 from edgewright.cli.output import note, print_json, print_table, say
 from edgewright.cli.progress import progress
 from edgewright.cli.settings import Settings
+from edgewright.errors import MisreadError
 from edgewright.units import brief
+
+if TYPE_CHECKING:
+    from edgewright.measure.verify import Verification
 
 _AROUND = 3
 
@@ -19,16 +28,12 @@ def verify(settings: Settings, all_layers: bool) -> None:
 
     It runs on --data if there is any, and else on seeded inputs.
     """
-    from edgewright.api import measuring
-
-    settings.no_verify = True  # or a model that was misread would not get as far as its layers
-    with settings.device_and_package() as (device, package):
-        model = None if settings.is_package else settings.recipe.model_for(package.manifest.board)
-        if settings.is_package and settings.data:
-            note("A package holds no source model to run on --data, so its seeded inputs are used.")
-        result = measuring.verify(package, device, model, settings.data, progress=progress)
+    try:
+        name, device, result = _compare(settings)
+    except MisreadError:  # such a model must still get as far as its layers
+        name, device, result = _compare(replace(settings, no_verify=True))
     if settings.json:
-        print_json({"device": device.name, **result.to_json()})
+        print_json({"device": device, **result.to_json()})
     else:
         layers, first = result.layers, result.first_divergent
         if not all_layers:
@@ -49,10 +54,20 @@ def verify(settings: Settings, all_layers: bool) -> None:
         verdicts = [(v.name, "ok" if v.ok else "FAILS", v.detail) for v in result.comparison.verdicts]
         print_table("", ["Output", "", "Measure"], verdicts)
         if result.ok:
-            say(
-                f"{package.name} on {device.name} agrees with {result.reference} on {result.inputs}.", "green"
-            )
+            say(f"{name} on {device} agrees with {result.reference} on {result.inputs}.", "green")
     result.require()
+
+
+def _compare(settings: Settings) -> tuple[str, str, Verification]:
+    """With the names of the model and the device."""
+    from edgewright.api import measuring
+
+    with settings.device_and_package() as (device, package):
+        model = None if settings.is_package else settings.recipe.model_for(package.manifest.board)
+        if settings.is_package and settings.data:
+            note("A package holds no source model to run on --data, so its seeded inputs are used.")
+        result = measuring.verify(package, device, model, settings.data, progress=progress)
+    return package.name, device.name, result
 
 
 def _error_text(error: float | None) -> str:
