@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 import pytest
 
-import edgewright as ew
 from edgewright.api.recipe import Recipe
 from edgewright.build import cache
 from edgewright.build.toolchain import compile_c
@@ -128,16 +127,6 @@ def test_an_unchanged_command_loads_no_code_generator(edge, command, needless):
     imported = re.findall(r"\| +(\S+)$", edge(*options, PYTHONPROFILEIMPORTTIME="1").err, re.MULTILINE)
     assert "edgewright.package" in imported
     assert not {"edgewright.codegen", "edgewright.kernels", "paramiko", "torch", *needless} & set(imported)
-
-
-def test_a_damaged_entry_is_named(tmp_path):
-    package = ew.build(ew.load(dense()))
-    (package.folder / "check.bin").write_bytes((package.folder / "check.bin").read_bytes()[::-1])
-    with (
-        ew.connect("local", remote_dir=tmp_path) as device,
-        pytest.raises(ew.EdgeError, match="damaged on this host"),
-    ):
-        device.deploy(package)
 
 
 def test_a_percent_sign_in_the_cache_and_temporary_folders(tmp_path, monkeypatch):

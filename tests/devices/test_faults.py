@@ -167,7 +167,7 @@ def test_a_byte_that_flips_on_the_host_is_caught_on_the_device(sshd):
     old, new = toy(2), toy(3)
     deploy(sshd, old)
     flip_byte(new.folder / "weights.bin")
-    with pytest.raises(ew.EdgeError, match=r"weights\.bin arrived damaged"):
+    with pytest.raises(ew.EdgeError, match=r"weights\.bin is damaged on this host"):
         deploy(sshd, new)
     flip_byte(new.folder / "weights.bin")
     assert recovers(sshd, old, new) is old
