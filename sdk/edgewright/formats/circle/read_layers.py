@@ -166,11 +166,6 @@ def _floor_div(a: Value, b: Value) -> Value:
     return e.floor(e.div(a, b)) if a.dtype.kind == "f" else e.div(e.sub(a, _floor_mod(a, b)), b)
 
 
-def _log_softmax(x: Value) -> Value:
-    below = e.sub(x, reductions.reduce(x, "max", [-1]))
-    return e.sub(below, e.log(reductions.reduce(e.exp(below), "sum", [-1])))
-
-
 def _square(x: Value) -> Value:
     return e.mul(x, x)
 
@@ -192,7 +187,7 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "FLOOR_MOD": _floor_mod,
     "GREATER": lambda a, b: e.less(b, a),
     "GREATER_EQUAL": lambda a, b: e.less_equal(b, a),
-    "LOG_SOFTMAX": _log_softmax,
+    "LOG_SOFTMAX": lambda x: reductions.log_softmax(x, -1),
     "NOT_EQUAL": lambda a, b: e.bit_not(e.equal(a, b)),
     "RSQRT": lambda x: e.div(1, e.sqrt(x)),
     "SIGN": lambda x: e.sub(e.cast(e.less(0, x), x.dtype), e.cast(e.less(x, 0), x.dtype)),
