@@ -101,6 +101,18 @@ def test_an_input_that_is_sometimes_loud_keeps_room_for_louder_ones():
     assert snr(outputs(model, louder), outputs(result, louder)) > 30
 
 
+def test_samples_beyond_those_that_steer_the_search_can_still_widen_it():
+    net = Net(8, 32)
+    model = net.model(y=net.dense(net.dense(net.x, 32), 32), z=net.dense(tanh(net.x), 32, name="bounded"))
+    data = net.samples(400)
+    calm = quantize(model, data, board="rpi5")
+    assert (calm.quantization.held_out_samples, set(precisions(calm).values())) == (200, {"int8"})
+    data[np.random.default_rng(0).permutation(400)[150]] *= 8  # held out, but not among the first 64
+    result = quantize(model, data, board="rpi5")
+    assert [name for name, precision in precisions(result).items() if precision == "int8"] == ["bounded"]
+    assert snr(outputs(model, data), outputs(result, data)) > 30
+
+
 def test_a_loud_channel_is_smoothed_instead_of_widened():
     net = Net(32, 64)
     gains = np.where(np.arange(64) < 2, 100, 1).astype(np.float32)

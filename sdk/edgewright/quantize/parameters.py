@@ -15,7 +15,6 @@ from edgewright.quantize.ranges import Method
 from edgewright.quantize.statistics import Moments, Statistics
 from edgewright.quantize.target import Target
 
-ROOM = 2.0  # of a restless tensor's 8-bit range, over its extremes
 LARGEST_SUM = 1 << 30  # of the products, and of the bias, so that together they fit an int32
 
 
@@ -73,20 +72,20 @@ class Parameters:
             low, high = float(value.data.min()), float(value.data.max())
         elif precision == "int16":
             low, high = (recipe.headroom * end for end in self._range(value, "min/max", recipe.at(value)[1]))
-        elif self.keeps_room(value):
-            low, high = (ROOM * end for end in self._range(value, "min/max", recipe.at(value)[1]))
+        elif room := self.room(value):
+            low, high = (room * end for end in self._range(value, "min/max", recipe.at(value)[1]))
         else:
             low, high = self._range(value, *recipe.at(value))
         if precision == "int16":
             return ranges.symmetric(max(-low, high), bits)
         return ranges.affine(low, high)
 
-    def keeps_room(self, value: Value) -> bool:
-        """Whether its range is beyond tuning: the few held-out samples would reward clipping rare inputs.
+    def room(self, value: Value) -> float | None:
+        """A range with room is not tuned: the few held-out samples would reward clipping rare inputs.
 
         Where every tensor is an integer, a layer may have no wider form to make up for the coarser steps.
         """
-        return self.statistics.spreads[value].restless and not self.target.every_tensor
+        return None if self.target.every_tensor else self.statistics.spreads[value].room
 
     def _find_range(self, value: Value, method: Method, smoothed: bool) -> tuple[float, float]:
         spread = self.statistics.spreads[value]

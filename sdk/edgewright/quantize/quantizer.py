@@ -25,7 +25,9 @@ from edgewright.quantize.search import WORTHWHILE, Search, badness
 from edgewright.quantize.simulate import Executor
 from edgewright.quantize.target import Target
 
-MOST_CALIBRATION, MOST_HELD_OUT = 256, 64
+MOST_CALIBRATION, MOST_HELD_OUT = 256, 256
+MOST_STEERING = 64  # of the held-out samples; the others only confirm the result
+MOST_KEPT = 1 << 23  # output elements, over the samples that confirm it
 BLAMED = 3
 MOST_LABELLED = 2000  # held out; accuracy moves in steps of one sample, so it needs many
 
@@ -54,14 +56,17 @@ def quantize_graph(
         raise UnsupportedError(
             f"the model has no float32 convolution or matrix product that {target.precision} would speed up"
         )
-    calibration, held_out, labels = _split(data, budget)
+    calibration, held_out, labels = _split(data, budget, sum(value.size for value in graph.outputs.values()))
+    steering = held_out if labels is not None else held_out[:MOST_STEERING]
     progress("Running the float model", 0, 0)
-    judge = Judge(graph, budget, held_out, labels, executor(graph))
+    judge = Judge(graph, budget, steering, labels, executor(graph))
     search = _likelier(graph, lambda each: Search(each, target, calibration, judge, executor, progress))
     plan = search.run()
     if search.recipe.one_scale and not (search.measure(plan).ok and _mostly_integer(plan)):
         search.start_from(Recipe())
         plan = search.run()
+    if len(held_out) > len(steering) and search.measure(plan).ok:
+        plan = search.confirm(plan, Judge(graph, budget, held_out, labels, executor(graph)))
 
     outcome = search.measure(plan)
     if not outcome.ok or set(plan.values()) <= {"float32"}:
@@ -121,7 +126,7 @@ def _stays_whole(node: Node, target: Target) -> bool:
 
 
 def _split(
-    data: Data, budget: Budget
+    data: Data, budget: Budget, output_size: int
 ) -> tuple[Sequence[Mapping[str, Array]], Sequence[Mapping[str, Array]], Array | None]:
     """Samples to calibrate on, and others to measure on. Shuffled, since data is often sorted by class."""
     if len(data) < 2:
@@ -141,7 +146,7 @@ def _split(
             f"{budget} needs labels: a 'labels' array in the .npz file, (input, label) pairs, or image "
             "folders named for the classes in --labels FILE"
         )
-    held = min(len(data) // 2, MOST_HELD_OUT)
+    held = min(len(data) // 2, MOST_HELD_OUT, max(MOST_STEERING, MOST_KEPT // max(output_size, 1)))
     if labelled:
         held = min(max(held, len(data) - 64), MOST_LABELLED)
     labels = data.labels[order[:held]] if labelled and data.labels is not None else None

@@ -33,7 +33,6 @@ SPARE_COST = 0.01  # the share of the time that may buy accuracy beyond the budg
 WORTHWHILE = 0.98  # a method is kept if it leaves at most this share of the noise
 MOST_REFINED, CLEAR_GAIN = 8, 0.8  # layers that try methods of their own, and the noise that those may leave
 COLLAPSE = 0.1  # noise over signal
-HEADROOMS = (1.1, 0.7)  # tried where even 16 bits are too coarse for the default
 RETRIES = 6  # of narrowing a layer again, once the budget holds
 
 
@@ -126,14 +125,23 @@ class Search:
         self._alone.clear()
         return self._choose_plan()
 
+    def confirm(self, plan: Plan, judge: Judge) -> Plan:
+        """Holds the plan to a judge with more samples, and widens it again if it fails there."""
+        self.judge = judge
+        self._outcomes.clear()
+        self.progress("Checking on more samples", 0, 0)
+        if self.measure(plan).ok:
+            return plan
+        self._alone.clear()
+        vars(self).pop("_probes", None)
+        return self._choose_plan()
+
     def _choose_recipe(self, plan: Plan) -> None:
         """Tries each method in turn, and keeps it if the outputs gain."""
         trials: list[dict[str, Any]] = [{"bias_correction": True}, {"ranges": "least error"}]
         trials += [] if self.target.every_tensor else [{"smoothing": True}]
         trials += [{"ranges": "percentile"}, {"ranges": "min/max"}, {"gptq": True}]
-        trials += [
-            {"headroom": each} for each in HEADROOMS if self.target.every_tensor and "int16" in plan.values()
-        ]
+        trials += [{"headroom": 1.1}] if self.target.every_tensor and "int16" in plan.values() else []
         for number, change in enumerate(trials):
             recipe = replace(self.recipe, **change)
             self.progress("Trying methods", number, len(trials))
@@ -186,7 +194,7 @@ class Search:
         for layer in noisiest:
             x = layer.node.inputs[0]
             smooths = self.parameters.factors(x, Recipe(smoothing=True)) is not None
-            methods = [self.recipe.ranges] if self.parameters.keeps_room(x) else get_args(Method)
+            methods = [self.recipe.ranges] if self.parameters.room(x) else get_args(Method)
             for method, smoothing in itertools.product(methods, (False, True)[: 1 + smooths]):
                 if (method, smoothing) != (self.recipe.ranges, self.recipe.smoothing and smooths):
                     trials.append((layer, "int8", replace(self.recipe, exceptions=((x, method, smoothing),))))

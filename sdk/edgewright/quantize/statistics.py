@@ -16,7 +16,8 @@ from edgewright.quantize.layers import Layer, is_real
 BINS_BY_CHANNEL, BINS = 64, 2048
 MOST_CHANNELS = 16384  # a tensor with more is seen as a whole
 MOST_ROWS = 256  # of a product's input, from one sample
-RESTLESS = 2.5  # the largest of the samples' peaks, over their median
+LOUD = 0.97  # among the samples' peaks: the largest of 32
+RESTLESS, ROOM = 2.5, 2.0  # a loud peak over the median one, and the range that it then gets, over itself
 WIDEST_BLOCK = 640  # inputs are correlated only within blocks, which bounds memory and time
 
 
@@ -76,9 +77,10 @@ class Spread:
         return bool(np.isfinite(self.high - self.low).all())
 
     @property
-    def restless(self) -> bool:
-        """Whether a few samples reach far beyond the usual one, so that unseen ones will reach further."""
-        return max(self.peaks) > RESTLESS * float(np.median(self.peaks))
+    def room(self) -> float | None:
+        """If loud samples reach far beyond the usual one, unseen ones reach further: what to widen it by."""
+        loud = float(np.quantile(self.peaks, LOUD, method="higher"))
+        return max(1, ROOM * loud / max(self.peaks)) if loud > RESTLESS * np.median(self.peaks) else None
 
     @cached_property
     def centres(self) -> Array:
