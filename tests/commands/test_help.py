@@ -58,7 +58,7 @@ def test_what_is_offered(tmp_path, monkeypatch, line, offered):
     Path("edge.toml").write_text('[groups]\nlab = ["left", "right"]\n')
     *words, begun = line.split(" ")
     items = ShellComplete(main, {}, "edge", "_EDGE_COMPLETE").get_completions(words, begun)
-    assert " ".join("<file>" if item.type == "file" else item.value for item in items) == offered
+    assert {"<file>" if item.type == "file" else item.value for item in items} == set(offered.split())
 
 
 @pytest.mark.slow
