@@ -18,11 +18,12 @@ if TYPE_CHECKING:
     from edgewright.api.fleet import deploy_fleet
     from edgewright.api.inspecting import inspect
     from edgewright.api.kernels import Kernel, make, register
-    from edgewright.api.measuring import profile, verify
     from edgewright.api.model import Model, load
     from edgewright.api.npu import export_npu
+    from edgewright.api.profiling import profile
     from edgewright.api.quantize import quantize
     from edgewright.api.tuning import tune
+    from edgewright.api.verifying import verify
     from edgewright.build.tuning import Tuning
     from edgewright.devices.connection import Limits
     from edgewright.devices.prompts import Prompts
@@ -74,7 +75,8 @@ _HOMES = {
     "api.fleet": ("deploy_fleet",),
     "api.inspecting": ("inspect",),
     "api.kernels": ("Kernel", "make", "register"),
-    "api.measuring": ("profile", "verify"),
+    "api.profiling": ("profile",),
+    "api.verifying": ("verify",),
     "api.model": ("Model", "load"),
     "api.quantize": ("quantize",),
     "api.tuning": ("tune",),

@@ -20,7 +20,8 @@ from typing import TYPE_CHECKING, Any
 
 from edgewright.errors import EdgeError, InputError
 from edgewright.files import StrPath, check_format, replacing, user_path
-from edgewright.targets.boards import Machine, host_machine, require_fit
+from edgewright.targets.boards import require_fit
+from edgewright.targets.machines import Machine, host_machine
 
 if TYPE_CHECKING:
     from edgewright.session import Arrays, Session

@@ -19,7 +19,8 @@ import edgewright as ew
 from edgewright.build.cache import cache_folder
 from edgewright.build.peak import peak_package
 from edgewright.measure.layers import measure_peak, peak_gmacs
-from edgewright.targets.boards import host_board, host_machine
+from edgewright.targets.boards import host_board
+from edgewright.targets.machines import host_machine
 from prepare import Subject
 
 OURS = "edgewright"

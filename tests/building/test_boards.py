@@ -5,7 +5,8 @@ import pytest
 import edgewright as ew
 from edgewright.resources import resource
 from edgewright.simd import INSTRUCTION_SETS
-from edgewright.targets.boards import Machine, board_for, find_board, known_boards, require_fit
+from edgewright.targets.boards import board_for, find_board, known_boards, require_fit
+from edgewright.targets.machines import Machine
 from small_models import DIGITS, assert_close, dense, digit_samples, in_onnxruntime
 
 A72 = Machine("aarch64", frozenset({"fp", "asimd", "evtstrm", "crc32", "cpuid"}), 4, 1 << 30)

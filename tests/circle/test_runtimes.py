@@ -13,7 +13,7 @@ import edgewright as ew
 from circle.circle_cases import convolution, make
 from circle.real_runtimes import LUCI_LIBRARY, needs_luci
 from devices.standin import StandIn
-from edgewright.api.measuring import verify
+from edgewright.api.verifying import verify
 from edgewright.build.runtimes import find_runtime
 from edgewright.build.toolchain import compile_c
 from edgewright.ir import Graph, evaluate, placeholder

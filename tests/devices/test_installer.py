@@ -6,7 +6,7 @@ import pytest
 
 from devices.toys import active, edge, flip_byte, snapshot, toy
 from edgewright.api.fleet import write_installer
-from edgewright.targets.boards import host_machine
+from edgewright.targets.machines import host_machine
 
 
 def install(path, *arguments, home):

@@ -5,7 +5,8 @@ import pytest
 import edgewright as ew
 from devices.toys import toy
 from edgewright.devices.probe import parse_probe
-from edgewright.targets.boards import board_for, host_machine
+from edgewright.targets.boards import board_for
+from edgewright.targets.machines import host_machine
 
 A72 = "fp asimd evtstrm crc32 cpuid"
 A76 = f"{A72} atomics fphp asimdhp asimdrdm lrcpc dcpop asimddp"

@@ -17,7 +17,8 @@ from edgewright.build.toolchain import compile_c, find_toolchain
 from edgewright.devices.emulator import emulator_command
 from edgewright.ir import Graph, Quant, placeholder
 from edgewright.ir.elementwise import convert
-from edgewright.targets.boards import find_board, host_board, host_machine, known_boards, misfit
+from edgewright.targets.boards import find_board, host_board, known_boards
+from edgewright.targets.machines import host_machine, misfit
 from small_models import DIGITS, DIGITS_DATA, assert_close, dense, digit_samples, in_onnxruntime, parse
 
 APP = Path(__file__).with_name("two_models.c")

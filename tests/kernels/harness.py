@@ -11,8 +11,9 @@ from edgewright.build.toolchain import compile_c, find_toolchain
 from edgewright.codegen import generate
 from edgewright.devices.emulator import emulator_command
 from edgewright.ir import Graph, evaluate, placeholder
-from edgewright.targets.boards import find_board, host_machine, misfit
+from edgewright.targets.boards import find_board
 from edgewright.targets.cpu import Cpu
+from edgewright.targets.machines import host_machine, misfit
 
 BOARDS = {
     "c": "host",

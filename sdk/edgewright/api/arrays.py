@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from edgewright.api.measuring import samples_for
+from edgewright.api.verifying import samples_for
 from edgewright.errors import InputError
 from edgewright.files import replacing
 from edgewright.formats.images import Images

@@ -17,7 +17,8 @@ from edgewright.errors import InputError
 from edgewright.files import StrPath
 from edgewright.package import RUNNER, Package
 from edgewright.progress import Progress, silent
-from edgewright.targets.boards import Board, Machine, find_board
+from edgewright.targets.boards import Board, find_board
+from edgewright.targets.machines import Machine
 
 if TYPE_CHECKING:
     from edgewright.measure.profile import Profile

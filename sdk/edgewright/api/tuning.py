@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from edgewright.api.building import self_check
 from edgewright.api.device import Device, DeviceSession
-from edgewright.api.measuring import check_device
 from edgewright.api.model import Model
+from edgewright.api.verifying import check_device
 from edgewright.build.release import assemble
 from edgewright.build.runtimes import Job
 from edgewright.build.toolchain import find_toolchain

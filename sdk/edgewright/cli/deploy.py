@@ -58,7 +58,7 @@ def deploy(settings: Settings, canary: str | None, keep: int, parallel: int) -> 
         return packages.setdefault(package.release, package)
 
     def vet(session: DeviceSession) -> None:
-        from edgewright.api.measuring import check_samples
+        from edgewright.api.verifying import check_samples
 
         with using_model:
             comparison = check_samples(settings.recipe, session)
@@ -94,7 +94,7 @@ def _report(settings: Settings, outcomes: Sequence[Outcome], packages: dict[str,
     package = packages[deployed[0].models[0]["release"]] if deployed else None
     reference = None
     if package and not settings.is_package and any(outcome.latency_ms for outcome in deployed):
-        from edgewright.api.measuring import host_latency
+        from edgewright.api.profiling import host_latency
 
         progress("Timing the source model on this host")
         reference = host_latency(settings.recipe, package.manifest.threads)

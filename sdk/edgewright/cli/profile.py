@@ -82,7 +82,7 @@ def profile(
 
 
 def _measure(settings: Settings, others: list[str], seconds: float | None) -> Profile:
-    from edgewright.api import measuring
+    from edgewright.api import profiling
     from edgewright.build.runtimes import find_runtime
     from edgewright.measure.profile import Rival
 
@@ -101,7 +101,7 @@ def _measure(settings: Settings, others: list[str], seconds: float | None) -> Pr
             except EdgeError as error:
                 refused.append(Rival(runtime, "device", failure=str(error)))
         model = None if settings.is_package else settings.recipe.model_for(package.manifest.board)
-        result = measuring.profile(
+        result = profiling.profile(
             package, device, model, settings.data, rivals=rivals, seconds=seconds, progress=progress
         )
     return replace(result, runtimes=[*result.runtimes, *refused])

@@ -60,13 +60,13 @@ def verify(settings: Settings, all_layers: bool) -> None:
 
 def _compare(settings: Settings) -> tuple[str, str, Verification]:
     """With the names of the model and the device."""
-    from edgewright.api import measuring
+    from edgewright.api import verifying
 
     with settings.device_and_package() as (device, package):
         model = None if settings.is_package else settings.recipe.model_for(package.manifest.board)
         if settings.is_package and settings.data:
             note("A package holds no source model to run on --data, so its seeded inputs are used.")
-        result = measuring.verify(package, device, model, settings.data, progress=progress)
+        result = verifying.verify(package, device, model, settings.data, progress=progress)
     return package.name, device.name, result
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from edgewright.errors import EdgeError
 from edgewright.package import Manifest, Package
-from edgewright.targets.boards import Board, Machine, board_for, host_board, known_boards
+from edgewright.targets.boards import Board, board_for, host_board, known_boards
+from edgewright.targets.machines import Machine
 
 Bytes = bytes | bytearray | memoryview
 COMPLAINT_BYTES = 600

@@ -12,7 +12,8 @@ from edgewright.devices.local import LocalConnection
 from edgewright.devices.probe import LOADERS
 from edgewright.errors import EdgeError, InputError
 from edgewright.package import Manifest, Package
-from edgewright.targets.boards import Board, Machine, host_board, host_machine
+from edgewright.targets.boards import Board, host_board
+from edgewright.targets.machines import Machine, host_machine
 
 # The folder under /usr of each architecture's C library, and Debian's name for that architecture.
 _CROSS_LIBRARIES = {

@@ -9,7 +9,8 @@ import tempfile
 import weakref
 
 from edgewright.devices.connection import COMPLAINT_BYTES, Bytes, Connection, Limits, Pipe, printable
-from edgewright.targets.boards import Board, Machine, host_board, host_machine
+from edgewright.targets.boards import Board, host_board
+from edgewright.targets.machines import Machine, host_machine
 
 
 class ProcessPipe(Pipe):

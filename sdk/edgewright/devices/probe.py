@@ -4,7 +4,7 @@ import re
 
 from edgewright.devices.connection import Connection, printable
 from edgewright.session import cpu_features
-from edgewright.targets.boards import Machine
+from edgewright.targets.machines import Machine
 
 #: glibc's dynamic loader, by the architecture of the programs that it starts.
 LOADERS = {

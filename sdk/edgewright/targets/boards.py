@@ -1,10 +1,5 @@
 """The boards in boards/*.toml, this host as a board, and which board a probed machine is."""
 
-import os
-import platform
-import re
-import subprocess
-import sys
 from collections.abc import Collection, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cache
@@ -15,8 +10,8 @@ from edgewright.errors import InputError
 from edgewright.files import Kinds, StrPath, check_table, read_toml, suggest
 from edgewright.resources import resource
 from edgewright.targets.cpu import Cpu
+from edgewright.targets.machines import Machine, host_cache_kib, host_machine, misfit
 
-OLDEST_GLIBC = (2, 28)
 MAX_THREADS = 255  # of runners/pool.c
 
 _SYSTEMS = ("linux", "none")
@@ -27,21 +22,6 @@ _KEYS: Kinds = {
     **dict.fromkeys(["compile", "emulator", "peak", "npu"], dict),
     "generic": bool,
 }
-
-
-@dataclass(frozen=True)
-class Machine:
-    """What probing a device finds."""
-
-    arch: str  # of its programs, not its kernel: aarch64, x86_64, armhf...
-    features: frozenset[str]  # as /proc/cpuinfo names them
-    cores: int = 1
-    memory_bytes: int = 0  # 0 if unknown
-    libc: str = "glibc"
-    libc_version: tuple[int, ...] = ()  # empty if unknown
-    model: str = ""  # from the device tree
-    cpu_parts: frozenset[str] = frozenset()  # such as "0xd0b"
-    os: str = "linux"
 
 
 @dataclass(frozen=True)
@@ -171,22 +151,6 @@ def with_oldest_cpu(board: Board) -> Board:
     return replace(board, compile={**board.compile, **flags})
 
 
-def misfit(machine: Machine, arch: str, features: Collection[str], system: str = "linux") -> str | None:
-    """Why the machine cannot run code with these needs."""
-    if machine.os != system:
-        return f"it runs {machine.os}, not {system}"
-    if machine.arch != arch:
-        narrow = " (a 32-bit system)" if "64" not in machine.arch else ""
-        return f"it runs {machine.arch} programs{narrow}, not {arch}"
-    if missing := sorted(set(features) - machine.features):
-        return f"its CPU lacks {', '.join(missing)}"
-    if system == "linux" and machine.libc != "glibc":
-        return f"its C library is {machine.libc}, not glibc"
-    if system == "linux" and machine.libc_version and machine.libc_version < OLDEST_GLIBC:
-        return f"its glibc {'.'.join(map(str, machine.libc_version))} is older than 2.28"
-    return None
-
-
 def require_fit(
     machine: Machine,
     device: str,
@@ -211,38 +175,6 @@ def require_fit(
 
 
 @cache
-def host_machine() -> Machine:
-    from edgewright.session import cpu_features
-
-    arch = platform.machine().replace("arm64", "aarch64")
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if sys.platform == "darwin":
-        return Machine(arch, _mac_features(arch), os.cpu_count() or 1, memory, os="macos")
-    info = Path("/proc/cpuinfo").read_text()
-    if sys.maxsize < 1 << 32:
-        arch = "armhf" if arch.startswith(("arm", "aarch64")) else arch.replace("x86_64", "i686")
-    tree = Path("/proc/device-tree/model")
-    libc, version = platform.libc_ver()
-    return Machine(
-        arch,
-        cpu_features(info, arch),
-        len(os.sched_getaffinity(0)),
-        memory,
-        libc or "musl",
-        tuple(map(int, re.findall(r"\d+", version))),
-        tree.read_text().rstrip("\0") if tree.exists() else "",
-        frozenset(re.findall(r"^CPU part\s*:\s*(\S+)", info, re.MULTILINE)),
-    )
-
-
-def _mac_features(arch: str) -> frozenset[str]:
-    if arch == "aarch64":  # every Apple core has them
-        return frozenset(known_boards()["aarch64-dotprod"].features)
-    command = ["sysctl", "-n", "machdep.cpu.features", "machdep.cpu.leaf7_features"]
-    return frozenset(subprocess.run(command, capture_output=True, text=True).stdout.lower().split())
-
-
-@cache
 def host_board() -> Board:
     machine = host_machine()
     like = board_for(replace(machine, os="linux"))
@@ -250,16 +182,6 @@ def host_board() -> Board:
     if machine.os == "macos":
         words = {**like.compile, "zig_target": f"{machine.arch}-macos", "gcc_prefix": ""}
         return replace(board, os="macos", compile=words, emulator=None)
-    caches = _cache_kib() if like.generic else {}
+    caches = host_cache_kib() if like.generic else {}
     l1, l2 = caches.get("1", like.l1_kib), caches.get("2", like.l2_kib)
     return replace(board, memory_mib=machine.memory_bytes >> 20, l1_kib=l1, l2_kib=l2)
-
-
-def _cache_kib() -> dict[str, int]:
-    """The data caches, by level."""
-    sizes = {}
-    for index in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
-        level, kind = (index.with_name(name).read_text().strip() for name in ("level", "type"))
-        if kind != "Instruction":
-            sizes[level] = int(index.read_text().strip().removesuffix("K"))
-    return sizes

@@ -27,7 +27,7 @@ from edgewright.devices.ssh.hostkeys import KnownHosts
 from edgewright.devices.ssh.login import Login
 from edgewright.errors import InputError
 from edgewright.files import StrPath
-from edgewright.targets.boards import Machine
+from edgewright.targets.machines import Machine
 
 _MAX_JUMPS = 8
 _RETRIES = 4
