@@ -1,4 +1,4 @@
-"""The units that get a precision each, and an estimate of what each precision costs."""
+"""The units that get a precision each, and the precisions that each may have."""
 
 from __future__ import annotations
 
@@ -22,7 +22,6 @@ GROUP = 32  # int4 weights that share a scale
 SMALLEST_TABLE = 4096
 LONGEST_SUM = (1 << 30) // (127 * 255)  # of 8-bit products, so that it fits an int32 beside its bias
 PRODUCTS = ("conv", "depthwise", "matmul")
-ELEMENT_COST, DEPTHWISE_COST = 3.0, 2.5  # in float multiply-adds of a dense product
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,25 +180,3 @@ def ladder(layer: Layer, target: Target) -> list[Precision]:
     if target.precision == "int4" and layer.kind == "matmul" and layer.node.inputs[0].shape[-1] % GROUP == 0:
         steps.insert(0, "int4 weights")
     return [*steps, "int16" if not steps or target.speed("int16") > 1 else "int8 weights", "float32"]
-
-
-def node_time(node: Node, precision: Precision, target: Target) -> float:
-    """An estimate, in float multiply-adds."""
-    if precision == "int16 weights":
-        return 2 * node_time(node, "int16", target)
-    kind, elements = kind_of(node), sum(value.size for value in node.outputs)
-    if node.op == "attention":
-        return 2.0 * node.inputs[0].size * node.inputs[1].shape[-2]
-    if not macs(node):
-        return 0 if node.op == "reshape" else ELEMENT_COST * elements
-    narrow = precision in ("int8", "int16", "float16")
-    rounding = ELEMENT_COST * (node.inputs[0].size + elements) if narrow else 0
-    if kind == "depthwise":
-        return DEPTHWISE_COST * macs(node) + rounding
-    speed = target.speed(precision) if narrow else 1
-    return macs(node) / speed + rounding
-
-
-def weight_bytes(layer: Layer, precision: Precision) -> float:
-    each = {"int4 weights": 0.5 + 4 / GROUP, "int16 weights": 2, "float16": 2, "float32": 4}.get(precision, 1)
-    return each * layer.weights.size if layer.weights else 0

@@ -214,7 +214,9 @@ def _report(search: Search, plan: Plan, result: Graph, methods: tuple[str, ...],
         layers=tuple(layers),
         weights_bytes=_stored_bytes(result),
         float_weights_bytes=_stored_bytes(search.graph),
-        speedup=search.time({}) / search.time(plan) if search.target.runtime == "native" else None,
+        speedup=search.costs.time({}) / search.costs.time(plan)
+        if search.target.runtime == "native"
+        else None,
         criteria=Criteria(
             tuple(judge.parts), min(DEFAULT_SNR_DB, *ratios.values()) if floor is None else floor
         ),

@@ -15,8 +15,9 @@ from edgewright.ir.linear import macs
 from edgewright.progress import Progress
 from edgewright.quantize.assemble import Plan, assemble
 from edgewright.quantize.budget import Judge, Outcome, upper_bound
+from edgewright.quantize.costs import Costs, node_time
 from edgewright.quantize.half import fits_half
-from edgewright.quantize.layers import Layer, Precision, find_layers, ladder, node_time, weight_bytes
+from edgewright.quantize.layers import Layer, Precision, find_layers, ladder
 from edgewright.quantize.parameters import Parameters, Recipe
 from edgewright.quantize.ranges import Method
 from edgewright.quantize.simulate import Executor, Stretches, simulated
@@ -28,7 +29,6 @@ Step = tuple[Layer, Precision]
 Trial = tuple[Layer, Precision, Recipe]
 
 FEWEST_PROBES, PROBE_WORK = 8, 6e11  # samples for each layer's own error, and the multiply-adds to spend
-BYTE_COST = 2.0  # what a byte of weights is worth, in multiply-adds
 SPARE_COST = 0.01  # the share of the time that may buy accuracy beyond the budget
 WORTHWHILE = 0.98  # a method is kept if it leaves at most this share of the noise
 MOST_REFINED, CLEAR_GAIN = 8, 0.8  # layers that try methods of their own, and the noise that those may leave
@@ -67,6 +67,7 @@ class Search:
                 each for each in self.layers if fits_half(each, statistics.spreads[each.node.inputs[0]])
             ]
         self.ladders = {layer: ladder(layer, target) for layer in self.layers}
+        self.costs = Costs(graph, target, self.ladders)
         if not target.every_tensor and target.precision == "int8":
             self._free_small_layers()
         self.parameters = Parameters(graph, statistics, target)
@@ -80,7 +81,7 @@ class Search:
 
         Calibration sees too few of their values to know their range, and integers would save them little.
         """
-        spare = SPARE_COST * self.time({layer: steps[0] for layer, steps in self.ladders.items()})
+        spare = SPARE_COST * self.costs.time({layer: steps[0] for layer, steps in self.ladders.items()})
         rows = [
             each for each in self.layers if each.is_product and macs(each.node) == each.node.inputs[1].size
         ]
@@ -178,7 +179,7 @@ class Search:
 
         Much of the noise often comes from a few odd samples, so half are the noisiest ones.
         """
-        work = len(self.layers) * (self.time({}) + 1e6 * len(self.layers))
+        work = len(self.layers) * (self.costs.time({}) + 1e6 * len(self.layers))
         half = max(FEWEST_PROBES, int(PROBE_WORK / work)) // 2
         order = np.argsort(-self.measure(self.narrowest).by_sample.max(0), kind="stable")
         worst, rest = order[:half], order[half:]
@@ -208,18 +209,6 @@ class Search:
         changed = {value for value, _, _ in recipe.exceptions}
         self._alone = {step: n for step, n in self._alone.items() if step[0].node.inputs[0] not in changed}
 
-    def time(self, plan: Plan) -> float:
-        precisions = {layer.node: precision for layer, precision in plan.items()}
-        return sum(node_time(node, precisions.get(node, "float32"), self.target) for node in self.graph.nodes)
-
-    def cost(self, layer: Layer, precision: Precision) -> float:
-        if self.target.precision == "int4":
-            return weight_bytes(layer, precision)
-        # Asking for integers means wanting them, so a wider layer never counts as the cheaper.
-        steps = self.ladders[layer][: self.ladders[layer].index(precision) + 1]
-        time = max(node_time(layer.node, step, self.target) for step in steps)
-        return time * (1 + 0.1 * len(steps)) + BYTE_COST * weight_bytes(layer, precision)
-
     def _widenings(self) -> list[Step]:
         """Every step up from the narrowest plan, the most noise removed for its cost first.
 
@@ -228,7 +217,9 @@ class Search:
         plan, order = dict(self.narrowest), []
         options = [(layer, each) for layer, steps in self.ladders.items() for each in steps[1:]]
         costs = {
-            (layer, each): self.cost(layer, each) for layer, steps in self.ladders.items() for each in steps
+            (layer, each): self.costs.of(layer, each)
+            for layer, steps in self.ladders.items()
+            for each in steps
         }
         while options:
             total = np.sum([self.alone(*step) for step in plan.items()], 0)
@@ -272,9 +263,10 @@ class Search:
 
     def _narrow_again(self, plan: Plan) -> Plan:
         """The last widening may have gained so much that dear earlier ones are not needed."""
-        worth = SPARE_COST * self._total(plan)
+        worth = SPARE_COST * self.costs.total(plan)
         savings = {
-            layer: self.cost(layer, plan[layer]) - self.cost(layer, self.narrowest[layer]) for layer in plan
+            layer: self.costs.of(layer, plan[layer]) - self.costs.of(layer, self.narrowest[layer])
+            for layer in plan
         }
         retries = 0
         for layer in sorted(plan, key=lambda layer: -savings[layer]):
@@ -290,18 +282,19 @@ class Search:
         """Widens the layers that cost next to nothing and still make a good part of the noise."""
         if self.target.every_tensor or self.target.precision != "int8":
             return plan
-        spare, noise = SPARE_COST * self._total(plan), self.measure(plan).noise
+        spare, noise = SPARE_COST * self.costs.total(plan), self.measure(plan).noise
         trial = dict(plan)
         narrow = [layer for layer in plan if plan[layer] == "int8"]
         shares = {
             layer: float((self.alone(layer, "int8") / np.maximum(noise, 1e-30)).max()) for layer in narrow
         }
         prices = {
-            layer: self.cost(layer, self.ladders[layer][1]) - self.cost(layer, "int8") for layer in narrow
+            layer: self.costs.of(layer, self.ladders[layer][1]) - self.costs.of(layer, "int8")
+            for layer in narrow
         }
         for layer in sorted(narrow, key=lambda layer: -shares[layer] / prices[layer]):
             if prices[layer] <= spare and shares[layer] > 0.1 * prices[layer] / (
-                SPARE_COST * self._total(plan)
+                SPARE_COST * self.costs.total(plan)
             ):
                 trial[layer], spare = self.ladders[layer][1], spare - prices[layer]
         outcome = self.measure(trial)
@@ -309,11 +302,6 @@ class Search:
             return plan
         self.probe(list(trial.items()))
         return trial
-
-    def _total(self, plan: Plan) -> float:
-        if self.target.precision == "int4":
-            return sum(self.cost(*step) for step in plan.items())
-        return self.time(plan)
 
 
 def badness(noise: Array) -> float:
