@@ -97,6 +97,7 @@ def test_a_home_a_cache_and_a_model_with_awkward_names_in_a_plain_locale(edge, f
         "HOME": str(folder),
         "EDGE_CACHE": str(folder / "cache"),
         "TMPDIR": str(folder),
+        "ZIG_GLOBAL_CACHE_DIR": str(folder / ".cache/zig"),  # empty, as on a first use
         "LC_ALL": "C",
     }
     edge("init", f"{AWKWARD}/chiffres é.onnx", "--board", "rpi5", **variables)

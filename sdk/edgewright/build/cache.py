@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -21,7 +22,19 @@ _MARK = "CACHEDIR.TAG"
 def cache_folder() -> Path:
     if chosen := os.environ.get("EDGE_CACHE"):
         return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "edgewright"
+    return _users_caches() / "edgewright"
+
+
+def zig_cache() -> Path:
+    """Where zig keeps each target's C library, which it would choose itself."""
+    folder = Path(os.environ.get("ZIG_GLOBAL_CACHE_DIR") or _users_caches() / "zig").absolute()
+    with suppress(OSError):  # only zig needs it, and says so if it is missing
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _users_caches() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 
 
 def digest(*parts: object) -> str:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from edgewright.build.cache import cached, digest
+from edgewright.build.cache import cached, digest, zig_cache
 from edgewright.errors import EdgeError, InputError
 from edgewright.files import StrPath, read_toml, suggest, user_path
 from edgewright.resources import resource
@@ -171,8 +171,12 @@ def _run(command: Sequence[str], files: Mapping[str, bytes], out: Path) -> None:
         for name, content in files.items():
             Path(folder, name).parent.mkdir(exist_ok=True)
             Path(folder, name).write_bytes(content)
-        # Otherwise zig keeps a second copy of every object, for ever.
-        environment = os.environ | {"ZIG_LOCAL_CACHE_DIR": ".zig"}
+        Path(folder, ".zig-shared").symlink_to(zig_cache())
+        environment = os.environ | {
+            "TMPDIR": ".",
+            "ZIG_GLOBAL_CACHE_DIR": ".zig-shared",
+            "ZIG_LOCAL_CACHE_DIR": ".zig",  # or zig keeps a second copy of every object, for ever
+        }
         try:
             done = subprocess.run(command, cwd=folder, env=environment, capture_output=True)
         except OSError as error:
