@@ -10,6 +10,7 @@ import tomllib
 
 from docs.belongings import FILES
 from docs.pages import ROOT
+from tosa.arm_tools import TOOLS
 
 # The statements of a C snippet go into this, and must get scores for the image.
 C_PROGRAM = """#include <string.h>
@@ -35,7 +36,10 @@ class Reader:
         wrapper.parent.mkdir()
         wrapper.write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F "$SSH_TO" "$@"\n')
         wrapper.chmod(0o755)
-        self._environment = environment | {"PATH": f"{wrapper.parent}:{environment['PATH']}"}
+        self._environment = environment | {
+            "PATH": f"{wrapper.parent}:{environment['PATH']}:{TOOLS / 'bin'}",
+            "ANSIBLE_SSH_ARGS": "-C",  # its default adds a socket, whose path would be too long here
+        }
 
     def follow(self, snippet):
         self._fetch(snippet.text)
