@@ -16,6 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 RUNTIMES = ["onnxruntime", "onert", *["luci"] * ("EDGE_LUCI_LIBRARY" in os.environ)]
+REFUSED = 2  # the exit status
 ENDINGS = ("onnx", "circle", "tflite", "tosa")
 COMMANDS = [
     "--help",
@@ -41,7 +42,7 @@ COMMANDS = [
     "status",
     "rollback",
     "remove --name MODEL_NAME",
-    "tune MODEL -o out.tuning.json",
+    "tune MODEL --tuning out.tuning.json",
 ]
 ON_A_DEVICE = ("deploy", "run", "verify", "profile", "tune", "status", "rollback", "remove")
 
@@ -79,7 +80,8 @@ def program(call):
     """Python that prints the call's seconds, which include whatever it is the first to import."""
     made = [f"{name} = {code}" for name, code in NAMES.items() if re.search(rf"(?<!')\b{name}\b", call)]
     start = ["import sys, time, numpy as np, edgewright as ew", "MODEL, DATA = sys.argv[1:]", *made]
-    return "\n".join([*start, "began = time.perf_counter()", call, "print(time.perf_counter() - began)"])
+    timed = ["began = time.perf_counter()", f"try: {call}", f"except ew.InputError: sys.exit({REFUSED})"]
+    return "\n".join([*start, *timed, "print(time.perf_counter() - began)"])
 
 
 def measure(arguments, folder):
@@ -128,9 +130,9 @@ def column(model, rows, timer):
             try:
                 seconds, megabytes = timer(row, words, Path(name))
             except subprocess.CalledProcessError as error:
-                yield f"status {error.returncode}"
+                yield "refused" if error.returncode == REFUSED else "failed"
                 continue
-            spent = f"{seconds:.2f} s" if seconds >= 0.1 else f"{1e3 * seconds:.2g} ms"
+            spent = f"{seconds:.2f} s" if seconds >= 0.1 else f"{1e3 * seconds:.3g} ms"
             yield f"{spent}, {megabytes:.0f} MB"
 
 
