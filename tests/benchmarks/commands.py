@@ -144,4 +144,5 @@ def main(models):
 
 
 if __name__ == "__main__":
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package comes compiled
     main([Path(each).resolve() for each in sys.argv[1:]] or sys.exit(__doc__))

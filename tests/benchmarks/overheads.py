@@ -91,6 +91,7 @@ def call(*paths):
 
 
 if __name__ == "__main__":
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package comes compiled
     if len(sys.argv) < 3 or sys.argv[1] not in ("start", "call"):
         sys.exit(__doc__)
     {"start": start, "call": call}[sys.argv[1]](*sys.argv[2:])
