@@ -19,7 +19,7 @@ WORTH = 0.65  # of the multiplies may be left, since the layers after it are the
 
 def widened(lanes: int, node: Node, inputs: list[Value]) -> list[Value] | None:
     filter: Filter | None = node.attrs["filter"] if node.op == "dense" else None
-    if not filter or not (window := filter.window) or suits(node):
+    if not filter or not (window := filter.window):
         return None
     if filter.groups > 1 or window.dilations[1] > 1 or filter.scales is not None:
         return None
@@ -29,7 +29,7 @@ def widened(lanes: int, node: Node, inputs: list[Value]) -> list[Value] | None:
         return (window.taps[1] + (pixels - 1) * stride) * -(-width // pixels) * -(-pixels * outputs // lanes)
 
     pixels = min(range(1, lanes + 1), key=multiplies)
-    if multiplies(pixels) > WORTH * multiplies(1):
+    if multiplies(pixels) > WORTH * multiplies(1) or suits(node):
         return None
     gaps = [[(0, 0), (0, 0), (at * stride, (pixels - 1 - at) * stride), (0, 0)] for at in range(pixels)]
     weights = np.concatenate([np.pad(filter.weights, gap) for gap in gaps])

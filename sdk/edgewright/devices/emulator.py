@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 from edgewright.build.cache import cached, digest
-from edgewright.devices.connection import Limits
 from edgewright.devices.firmware import system_command
 from edgewright.devices.local import LocalConnection
 from edgewright.devices.probe import LOADERS
@@ -29,10 +28,6 @@ class EmulatorConnection(LocalConnection):
 
     name = "emulator"
     default_folder = "~/.edgewright/emulator"
-
-    def __init__(self, limits: Limits, board: Board | None = None) -> None:
-        super().__init__(limits)
-        self.named_board = board
 
     @property
     def emulated(self) -> bool:

@@ -9,13 +9,13 @@ import numpy as np
 from edgewright.ir.graph import Shape
 from edgewright.ir.reductions import identity
 from edgewright.kernels.epilogue import Group
+from edgewright.kernels.folds import join
 from edgewright.kernels.frame import Frame
 from edgewright.kernels.operators import Filter, from_integers
 from edgewright.kernels.panels import padded
 from edgewright.kernels.stage import Needs, Rows, Stage, Targets
 from edgewright.kernels.tile import LATENCY, TILE_CYCLES, spread_evenly
 from edgewright.kernels.view import View
-from edgewright.simd import maths
 from edgewright.simd.builder import Vec
 from edgewright.simd.code import Span
 from edgewright.simd.index import Index, Pointer, Sum
@@ -42,6 +42,7 @@ class Channelwise(Stage):
         self.window = (self.filter and self.filter.window) or node.attrs["window"]
         self.name = "depthwise" if self.filter else f"{node.attrs['kind']} pool"
         self.kind = node.attrs.get("kind", "sum")
+        self.nans = not from_integers(node.inputs[0])
         self.source_width = node.inputs[0].shape[2]
         self.weight_bytes = self.filter.weights.nbytes if self.filter else 0
         taps, pads = self.window.taps[1], self.window.pads[1]
@@ -160,12 +161,4 @@ class Channelwise(Stage):
                 if self.filter:
                     sums[pixel].set(f.op("fma", value, weights[across], sums[pixel]))
                 else:
-                    sums[pixel].set(self._pooled(sums[pixel], value))
-
-    def _pooled(self, total: Vec, value: Vec) -> Vec:
-        assert self.source
-        if self.kind == "sum":
-            return total + value
-        if from_integers(self.source):
-            return total.builder.op(self.kind, total, value)
-        return maths.extreme(self.kind, total, value)
+                    sums[pixel].set(join(self.kind, self.nans, sums[pixel], value))

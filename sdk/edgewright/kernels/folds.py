@@ -4,20 +4,19 @@ import functools
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from edgewright.ir.reductions import identity
 from edgewright.kernels.frame import Frame
 from edgewright.kernels.rows import CHAINS, lanes_of
+from edgewright.kernels.scalar import SINGLE
 from edgewright.simd import maths
 from edgewright.simd.builder import Vec
 from edgewright.simd.index import Index
 
 BLOCK = 128  # rounding grows with the length of a running sum, so long ones are summed in blocks
-SINGLE = np.dtype(np.float32)
 
 
-def _join(kind: str, nans: bool, a: Vec, b: Vec) -> Vec:
+def join(kind: str, nans: bool, a: Vec, b: Vec) -> Vec:
+    """Without `nans`, an extreme is quicker, and may drop a NaN."""
     if kind == "sum":
         return a + b
     return maths.extreme(kind, a, b) if nans else a.builder.op(kind, a, b)
@@ -26,7 +25,7 @@ def _join(kind: str, nans: bool, a: Vec, b: Vec) -> Vec:
 def fold_down(
     f: Frame, kind: str, rows: int, vectors: int, terms: Callable[[Index], list[Vec]], nans: bool = True
 ) -> list[Vec]:
-    """Of `terms(row)`, lane by lane. Without `nans`, an extreme is quicker, and may drop a NaN."""
+    """Of `terms(row)`, lane by lane."""
 
     def fold(first: Index, count: int) -> list[Vec]:
         totals = [f.splat(identity(kind, SINGLE)) for _ in range(vectors)]
@@ -34,7 +33,7 @@ def fold_down(
         for row, height in f.chunks(count, BLOCK ** int(math.log(count - 1, BLOCK)) if blocks else 1):
             parts = fold(first + row, height) if blocks else terms(first + row)
             for total, part in zip(totals, parts, strict=True):
-                total.set(_join(kind, nans, total, part))
+                total.set(join(kind, nans, total, part))
         return totals
 
     return fold(0, rows)
@@ -49,7 +48,7 @@ def fold_along(f: Frame, kind: str, length: int, term: Callable[[Index, int], Ve
         return [f.first(term(at, lanes), lanes, neutral) for at, lanes in lanes_of(f, start, count)]
 
     parts = fold_down(f, kind, whole, CHAINS, lambda row: terms(row * width, width), nans) if whole else []
-    vector = functools.reduce(functools.partial(_join, kind, nans), parts + terms(whole * width, rest))
+    vector = functools.reduce(functools.partial(join, kind, nans), parts + terms(whole * width, rest))
     result = f.splat(f.total(kind, vector))
     if kind == "sum" or not nans:
         return result

@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import and_
 
-import numpy as np
-
 from edgewright.ir.formula import Formula, Term, at, at_broadcast, at_flat, checked, formula_of
 from edgewright.ir.graph import Node, Value, constant
 from edgewright.ir.linear import Window, image_parts
@@ -178,7 +176,7 @@ def _seen(
     axes = zip(place, window.strides, tap, window.dilations, window.pads, strict=True)
     source = [out * stride + t * dilation - before for out, stride, t, dilation, (before, _) in axes]
     element = at(x, *_ordered(n, source, channel, last))
-    if not np.any(window.pads):
+    if not window.padded:
         return element
     return reduce(and_, map(Term.within, source, image_parts(x.shape, last)[1])).choose(element, fill)
 

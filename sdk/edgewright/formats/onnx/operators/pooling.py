@@ -87,7 +87,7 @@ def average_pool(
 ) -> Value:
     given = window_of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
     window = rounded_up(given, x.shape[2:]) if ceil_mode else given
-    if count_include_pad and not pads and auto_pad == "NOTSET" and np.any(window.pads):
+    if count_include_pad and not pads and auto_pad == "NOTSET" and window.padded:
         raise UnsupportedError(
             "with count_include_pad and ceil_mode but no pads, ONNX's reference and onnxruntime divide the "
             "last window differently; give the node pads of zero to divide as onnxruntime and torch do"
